@@ -8,13 +8,22 @@ from unittest import mock
 import numpy as np
 from hypothesis import strategies as st
 
-from tilestore.ops import by_atomics, by_searching, costs, launching, scattering, sorting
+from tilestore.ops import (
+    by_atomics,
+    by_grouping,
+    by_searching,
+    costs,
+    launching,
+    scattering,
+    sorting,
+)
 from tilestore.runtime import operation
 from tilestore.testing import guarded, strategies
 from tilestore_reference.dtypes import is_float
 
 WAYS = dict.fromkeys(("atomics", "bands", "stand-ins", "mirror"), "atomics")
 WAYS |= {"comparing": "sorting", "radix": "sorting", "searching": "searching"}
+WAYS |= {"grouping": "grouping"}
 STRATEGIES = tuple(WAYS)
 
 
@@ -43,11 +52,14 @@ def forcing(strategy):
             way = "sums"
         if way == "searching" and not (way in ways and by_searching.suits(updates)):
             way = "sorting"
+        if way == "grouping" and not (way in ways and by_grouping.suits(updates, plan.machine)):
+            way = "sorting"
         ways[way](plan, updates)
 
     threshold = 0 if strategy in ("stand-ins", "mirror", "radix") else 2**31
     return replanning(
         (scattering, "_choose", choose),
+        (by_grouping, "_ROWS_PER_PART", 100),
         (sorting, "FEW", threshold),
         (by_atomics, "UNCONTENDED", threshold),
         (by_atomics, "MIRROR_USES", 0 if strategy == "mirror" else 2**31),

@@ -8,7 +8,8 @@ import pytest
 
 from tilestore.ops.scattering import _SCATTER, _SCATTER_ADD
 from tilestore.runtime.libraries.base import Layout
-from tilestore.runtime.plan import Launch, dense_strides
+from tilestore.runtime.plan import Launch, Machine, dense_strides
+from tilestore_reference.targets import shared_limit
 
 
 def planned(operation, dtype, width, count, rows):
@@ -17,7 +18,7 @@ def planned(operation, dtype, width, count, rows):
         Layout(None, 0, kind, shape, dense_strides(shape), 0, True) for kind, shape in arrays
     ]
     options = (0, True, False)[: len(operation.options)]
-    return operation.plan(layouts, options, processors=132)
+    return operation.plan(layouts, options, Machine(132, shared_limit(90)))
 
 
 @pytest.mark.parametrize(

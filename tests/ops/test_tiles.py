@@ -10,6 +10,7 @@ import tilestore_reference as reference
 from tests.data.worked_tiles import CASES
 from tilestore.ops.tiles import _FROM_TILES, _TO_TILES
 from tilestore.runtime.operation import _host_layout
+from tilestore.runtime.plan import Machine
 from tilestore.testing import (
     Gpu,
     assert_guards_intact,
@@ -187,7 +188,7 @@ def test_empty_arrays_give_empty_results(backend):
 
 def test_a_new_size_or_a_like_tile_needs_no_new_kernel():
     def kernels_of(operation, array, *options):
-        plan = operation.plan([_host_layout(array), None], options, processors=1)
+        plan = operation.plan([_host_layout(array), None], options, Machine(1, 0))
         return {step.kernel for step in plan.steps}
 
     cutting, assembling = set(), set()

@@ -78,7 +78,7 @@ def test_a_hit_in_a_new_process_does_not_import_numba():
 import sys; sys.path[:0] = {sys.path!r}
 from tilestore.ops.indices import indices_of
 from tilestore.runtime import cache, plan
-steps = plan.Plan(1, [])
+steps = plan.Plan(plan.Machine(1, 0), [])
 indices_of(steps, steps.scratch((9,), "i8"), 5, "padding=")
 entry, cubin = cache.machine_code(steps.steps[1], "sm_90", 13000)
 print(cubin[1:4].decode(), entry in cubin, "numba" in sys.modules)

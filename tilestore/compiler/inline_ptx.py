@@ -62,6 +62,14 @@ def barrier() -> None:
     call_intrinsic("llvm.nvvm.barrier0", ir.VoidType())
 
 
+def any_in_block(condition: Value) -> Value:
+    """A barrier that also tells whether `condition` holds in any thread."""
+    vote = condition.astype(np.int32)
+    return (
+        Value(call_intrinsic("llvm.nvvm.barrier0.or", vote.llvm.type, vote.llvm), vote.dtype) != 0
+    )
+
+
 def _vector(registers: list[str], braced: bool = False) -> str:
     return f"{{{', '.join(registers)}}}" if braced or len(registers) > 1 else "".join(registers)
 

@@ -124,7 +124,7 @@ def _accumulate(
     def run(plan: Plan, shelter: Shelter) -> None:
         # Shared memory takes atomics a lane at a time, and wide pieces would crowd its banks.
         cut = section.cut(1) if shelter.is_mirror else _vector_cut(section, values, target, padded)
-        work = _work(section, cut, indices.length, plan.processors, shelter.is_mirror)
+        work = _work(section, cut, indices.length, plan.machine.processors, shelter.is_mirror)
         height = ceil_div(indices.rows, costs.bands(indices, row_bytes, cut.threads.value))
         kind = flushes, padded and not shelter.is_mirror
         arrays = indices, values, target, spills
@@ -137,7 +137,7 @@ def _accumulate(
     mirror = Shelter(True, 1 << copies.bit_length() >> 1)
     elected = Shelter(False, int(indices.length > UNCONTENDED))
     can_mirror = not section.slabs and row_bytes <= MIRROR_BYTES
-    folded = indices.rows * _BLOCKS_PER_PROCESSOR * plan.processors
+    folded = indices.rows * _BLOCKS_PER_PROCESSOR * plan.machine.processors
     pays = indices.length > max(UNCONTENDED, MIRROR_USES * folded)
     chosen, other = (mirror, elected) if can_mirror and copies and pays else (elected, mirror)
     run(plan, chosen)

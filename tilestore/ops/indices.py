@@ -29,7 +29,7 @@ def indices_of(plan: Plan, index: Operand, rows: int, refusal: str | None) -> In
         return indices
 
     [first_invalid] = plan.filled(0x7FFFFFFF, ((1,), np.int64))
-    blocks = min(ceil_div(indices.length, CHECKED_PER_BLOCK), 8 * plan.processors)
+    blocks = min(ceil_div(indices.length, CHECKED_PER_BLOCK), 8 * plan.machine.processors)
     launch(plan, "indices.find_invalid", blocks, indices, first_invalid)
 
     def verdict(read: Reader) -> None:

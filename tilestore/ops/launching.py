@@ -58,6 +58,7 @@ def launch(
     *arguments: Any,
     bounds: tuple[int, int] = (THREADS, 1),
     integer: str | None = None,
+    shared_bytes: int = 0,
 ) -> None:
     """Add a launch of "module.function" in `kernels`. `bounds` is (threads, blocks per SM).
 
@@ -81,7 +82,7 @@ def launch(
     is_wide = max([abs(word) for word in words if type(word) is int], default=0) >= WIDE
     integer = integer or ("int64" if is_wide else "int32")
     kernel = Kernel("tilestore.ops.kernels:build", (name, bounds, integer, template))
-    plan.launch(kernel, blocks, bounds[0], tuple(words))
+    plan.launch(kernel, blocks, bounds[0], tuple(words), shared_bytes=shared_bytes)
 
 
 def ceil_div(numerator: int, denominator: int) -> int:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 import tilestore_reference as reference
-from tilestore.ops import by_atomics, by_searching, by_sorting, costs
+from tilestore.ops import by_atomics, by_grouping, by_searching, by_sorting, costs
 from tilestore.ops.indices import indices_of, literal
 from tilestore.ops.moving import flattened_source
 from tilestore.ops.rows import as_rows
@@ -104,6 +104,7 @@ def _plan_overwrite(plan: Plan, **arguments: Any) -> None:
         "atomics": by_atomics.overwrite,
         "sorting": by_sorting.overwrite,
         "searching": partial(by_searching.reduce, op=None),
+        "grouping": partial(by_grouping.reduce, op=None),
     }
     # Atomics need a word for each row, and one more launch than the shortest sort.
     dense = updates.count > 1024 and updates.rows <= 16 * updates.count + 2**20
@@ -127,6 +128,8 @@ def _plan_reduction(
         if in_float32 or (float_sum and costs.gains_by_padding(updates)):
             ways["sums"] = by_atomics.add_in_float32
             times["sums"] = costs.of_float32_sums(updates)
+    if not (deterministic and float_sum):
+        ways["grouping"] = partial(by_grouping.reduce, op=op)
     if "atomics" not in ways:  # which take one launch already
         ways["searching"] = partial(by_searching.reduce, op=op)
     _choose(plan, updates, ways, min(times, key=times.__getitem__))

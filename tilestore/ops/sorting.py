@@ -65,7 +65,7 @@ def _by_digits(plan: Plan, indices: Indices, shift: int) -> Entries:
     passes = ceil_div(indices.rows.bit_length(), DIGIT_BITS)
     bits = ceil_div(indices.rows.bit_length(), passes)
     tile = THREADS * ENTRIES_PER_THREAD
-    most_blocks = min(_BLOCKS * plan.processors, 1 << FAN_BITS * LEVELS)
+    most_blocks = min(_BLOCKS * plan.machine.processors, 1 << FAN_BITS * LEVELS)
     span = tile * ceil_div(indices.length, tile * most_blocks)
     blocks = ceil_div(indices.length, span)
     nodes = [ceil_div(blocks, 1 << FAN_BITS * level) for level in range(LEVELS)]

@@ -11,7 +11,7 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from tilestore.runtime.cache import machine_code
-from tilestore.runtime.plan import Launch
+from tilestore.runtime.plan import Launch, Machine
 
 _POOL_RESERVE = 1 << 30  # bytes of free scratch that the pool keeps from the rest of the process
 
@@ -33,7 +33,8 @@ class Gpu:
         self.ordinal = ordinal
         self._device = checked(cu.cuDeviceGet(ordinal))
         self.context = int(checked(cu.cuDevicePrimaryCtxRetain(self._device)))
-        self.processors = self._attribute("MULTIPROCESSOR_COUNT")
+        sizes = "MULTIPROCESSOR_COUNT", "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"
+        self.machine = Machine(*map(self._attribute, sizes))
         major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR"))
         self.arch, self.overlaps_launches = f"sm_{major}{minor}", major >= 9
         self._functions: dict[Any, Any] = {}
@@ -55,7 +56,10 @@ class Gpu:
             entry, cubin = machine_code(launch, self.arch, checked(cu.cuDriverGetVersion()))
             with self.current():
                 module = checked(cu.cuModuleLoadData(cubin))
-                self._functions[key] = checked(cu.cuModuleGetFunction(module, entry))
+                function = checked(cu.cuModuleGetFunction(module, entry))
+                if launch.shared_bytes:
+                    self._allow_all_shared(function)
+                self._functions[key] = function
         return self._functions[key]
 
     @cached_property
@@ -80,6 +84,12 @@ class Gpu:
             checked(cu.cuEventSynchronize(event))
             checked(cu.cuEventDestroy(event))
             objects.clear()  # here, since freeing them may call the driver
+
+    def _allow_all_shared(self, function: Any) -> None:
+        names = cu.CUfunction_attribute
+        static = checked(cu.cuFuncGetAttribute(names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))
+        limit = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        checked(cu.cuFuncSetAttribute(function, limit, self.machine.shared_bytes - static))
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")

@@ -12,7 +12,7 @@ import numpy as np
 
 from tilestore.runtime.libraries import library_of
 from tilestore.runtime.libraries.base import HOST, Layout, layout_of
-from tilestore.runtime.plan import Operand, Plan, Pointer
+from tilestore.runtime.plan import Machine, Operand, Plan, Pointer
 from tilestore_reference.array_rules import (
     check_apart,
     check_destination,
@@ -20,8 +20,7 @@ from tilestore_reference.array_rules import (
     check_writable,
 )
 from tilestore_reference.dtypes import element_type
-
-_SIMULATED_PROCESSORS = 1
+from tilestore_reference.targets import shared_limit, sm_number
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,14 +63,14 @@ class Operation:
         layouts[written][0].mark_changed(arrays[written])
         return arrays[written]
 
-    def plan(self, layouts: Sequence[Layout | None], options: Any, processors: int) -> Plan:
+    def plan(self, layouts: Sequence[Layout | None], options: Any, machine: Machine) -> Plan:
         """Check a call on arrays of these layouts, and write down its steps."""
         operands = [layout and self._operand(slot, layout) for slot, layout in enumerate(layouts)]
         if (layout := layouts[self._written]) and (target := operands[self._written]):
             size = target.dtype.itemsize
             strides = [stride * size for stride in target.strides]
             check_writable(self.written, layout.writable, target.shape, strides, size)
-        plan = Plan(processors, list(operands))
+        plan = Plan(machine, list(operands))
         self.planner(plan, **self._keywords(operands, options))
         return plan
 
@@ -137,7 +136,8 @@ class Operation:
         # A list given as the destination must be seen as one.
         self._check_destination([given[0], *arrays[1:]] if self._written == 0 else arrays)
         layouts = [None if array is None else _host_layout(array) for array in arrays]
-        return run_simulated(context, self.plan(layouts, options, _SIMULATED_PROCESSORS), arrays)
+        machine = Machine(processors=1, shared_bytes=shared_limit(sm_number(context.arch)))
+        return run_simulated(context, self.plan(layouts, options, machine), arrays)
 
     def _as_array(self, name: str, value: Any, dtype: np.dtype) -> Any:
         if name == self.written:
@@ -195,7 +195,7 @@ def _prepare(operation: Operation, options: bytes, *views: Any) -> Any:
             raise TypeError(f"{name} is None; pass an array")
     gpu = driver.gpu(next((device for device in devices if device is not None), 0))
     layouts = [view and Layout(*view) for view in views]
-    plan = operation.plan(layouts, pickle.loads(options), gpu.processors)
+    plan = operation.plan(layouts, pickle.loads(options), gpu.machine)
     uploads = [slot for slot, layout in enumerate(layouts) if layout and layout.library is _UPLOAD]
     hazards = []
     if target := plan.operands[operation._written]:

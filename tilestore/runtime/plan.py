@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -92,6 +92,7 @@ class Launch:
     grid: tuple[int, ...]
     block: tuple[int, ...]
     arguments: tuple[Any, ...]
+    shared_bytes: int = 0  # of dynamic shared memory
 
     def words(self) -> list[int | Pointer]:
         """The arguments in the order of the kernel's 64-bit parameters."""
@@ -128,11 +129,18 @@ class Inspect:
     alternative: str  # the option that avoids the wait
 
 
+class Machine(NamedTuple):
+    """What a planner knows of the GPU: its multiprocessors, and a block's most shared memory."""
+
+    processors: int
+    shared_bytes: int
+
+
 @dataclass
 class Plan:
     """The steps of one operation, and the arrays that they use: arguments first, by slot."""
 
-    processors: int
+    machine: Machine
     operands: list[Operand | None]
     steps: list[Launch | Fill | Inspect] = field(default_factory=list)
     result: Operand | None = None
@@ -150,13 +158,15 @@ class Plan:
         self.temporaries.append(self._allocate(shape, np.dtype(dtype)))
         return self.temporaries[-1]
 
-    def launch(self, kernel: Kernel, grid: Any, block: Any, *arguments: Any) -> None:
+    def launch(
+        self, kernel: Kernel, grid: Any, block: Any, *arguments: Any, shared_bytes: int = 0
+    ) -> None:
         """Run `kernel`, unless the grid is empty. `grid` and `block` are integers or tuples."""
         grid, block = ((*(x if isinstance(x, tuple) else (x,)), 1, 1)[:3] for x in (grid, block))
         if grid[0] >= 2**31:
             raise ValueError(f"this call needs {grid[0]} blocks, past 2^31 - 1; split it in parts")
         if 0 not in grid:
-            self.steps.append(Launch(kernel, grid, block, arguments))
+            self.steps.append(Launch(kernel, grid, block, arguments, shared_bytes))
 
     def filled(self, word: int, *arrays: tuple[tuple[int, ...], Any]) -> list[Operand]:
         """Scratch arrays, each given as (shape, dtype), with every 32-bit word set by one step."""
@@ -179,7 +189,7 @@ class Plan:
         """The launches of this plan and then, planned only now, those of its alternatives."""
         yield from (step for step in self.steps if isinstance(step, Launch))
         for planner in self.alternatives:
-            other = Plan(self.processors, list(self.operands))
+            other = Plan(self.machine, list(self.operands))
             planner(other)
             yield from other.launches()
 

@@ -160,6 +160,7 @@ def _launcher(launch: Launch, function: Any, early: bool) -> Step:
     config, launch_kernel = cu.CUlaunchConfig(), cu.cuLaunchKernelEx
     config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid
     config.blockDimX, config.blockDimY, config.blockDimZ = launch.block
+    config.sharedMemBytes = launch.shared_bytes
     if early:
         attribute = cu.CUlaunchAttribute()
         attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION

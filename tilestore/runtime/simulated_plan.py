@@ -24,9 +24,9 @@ def run_simulated(context: Any, plan: Plan, arguments: Sequence[Any]) -> np.ndar
 
     for step in plan.steps:
         match step:
-            case Launch(kernel, grid, block):
-                launch = context.simulate(kernel.build(), buffers=buffers)[grid, block]
-                launch(*step.resolve(address))
+            case Launch(kernel, grid, block, shared_bytes=shared_bytes):
+                simulated = context.simulate(kernel.build(), buffers=buffers)
+                simulated[grid, block, 0, shared_bytes](*step.resolve(address))
             case Fill(pointer, count, word):
                 words = arrays[pointer.slot].reshape(-1).view(np.uint32)
                 words[pointer.offset // 4 :][:count] = word

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from tilestore.simulator.errors import InvalidLaunch, Place, SourceLine
+from tilestore_reference.targets import shared_limit
 
 Dim3 = tuple[int, int, int]
 
 THREAD_BITS = 34
-_SHARED_KIB = {75: 64, 80: 163, 86: 99, 87: 163, 88: 99, 89: 99, 120: 99, 121: 99}
 _LANE_MASKS = {
     "%lanemask_eq": lambda bit: bit,
     "%lanemask_lt": lambda bit: bit - 1,
@@ -88,7 +88,7 @@ class Geometry:
             )
         if (required := directives.get("reqntid")) and (*required, 1, 1)[:3] != self.block:
             raise InvalidLaunch(f"block is {self.block}; the kernel requires {required}")
-        limit = _SHARED_KIB.get(arch, 227) * 1024
+        limit = shared_limit(arch)
         if not 0 <= self.shared_bytes <= limit - static_bytes:
             raise InvalidLaunch(
                 f"the kernel asks for {static_bytes} static and {self.shared_bytes} dynamic bytes "

@@ -46,4 +46,4 @@ def build(name: str, bounds: tuple[int, int], integer: str, template: tuple[Any,
         call(words)
 
     kernel.__name__ = kernel.__qualname__ = function  # what profilers and reports show
-    return cuda.jit(kernel, launch_bounds=bounds)
+    return td.large_shared(cuda.jit(kernel, launch_bounds=bounds))

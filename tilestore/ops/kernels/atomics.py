@@ -13,8 +13,8 @@ from tilestore.compiler.control import Variable, branch, counting, when
 from tilestore.compiler.values import Value, cast, every, maximum, minimum, select
 from tilestore.ops.by_atomics import BATCH, NEGATIVE_ZERO, SPILL_BITS, Band, Shelter, Spills
 from tilestore.ops.indices import Indices
-from tilestore.ops.kernels.indices import row_at
-from tilestore.ops.kernels.stand_ins import Elected, Mirror, StandIns, mixed
+from tilestore.ops.kernels.indices import mixed, row_at
+from tilestore.ops.kernels.stand_ins import Elected, Mirror, StandIns
 from tilestore.ops.kernels.tasks import Task, identity
 from tilestore.ops.rows import Rows, Work
 from tilestore_reference.dtypes import float32, float64

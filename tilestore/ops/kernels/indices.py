@@ -12,6 +12,8 @@ from tilestore.ops.kernels.tasks import block_start, read_words, stepped, thread
 from tilestore.ops.launching import THREADS
 from tilestore.ops.sorting import Entries
 
+GOLDEN = np.uint32(0x9E3779B1)  # 2^32 over the golden ratio
+
 
 def row_at(
     indices: Indices, position: Value, exists: Condition = True, once: bool = False
@@ -28,6 +30,12 @@ def row_at(
     return select(valid, index.astype(indices.rows.dtype), indices.rows)
 
 
+def mixed(number: Value) -> Value:
+    """A uint32 in which each high bit depends on all the low 32 of `number`."""
+    product = number.astype(np.uint32) * GOLDEN
+    return (product ^ product >> 15) * GOLDEN
+
+
 def entry_at(entries: Entries, position: Value) -> Value:
     """The entry at a position. One past the end reads the last entry."""
     return entries.start[minimum(position, entries.length - 1)]
@@ -40,12 +48,12 @@ def make_entry(entries: Entries, row: Value, position: Value) -> Value:
 
 def row_of(entries: Entries, entry: Value) -> Value:
     """The row of the table that an entry names."""
-    return (entry >> cast(entries.shift, np.uint64)).astype(entries.rows.dtype)
+    return (entry >> cast(entries.shift, entry.dtype)).astype(entries.rows.dtype)
 
 
 def position_of(entries: Entries, entry: Value) -> Value:
     """The row of the values that an entry names."""
-    return (entry & (1 << cast(entries.shift, np.uint64)) - 1).astype(entries.length.dtype)
+    return (entry & (1 << cast(entries.shift, entry.dtype)) - 1).astype(entries.length.dtype)
 
 
 def find_invalid(indices: Indices, first_invalid: td.Address) -> None:

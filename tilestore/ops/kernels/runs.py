@@ -6,6 +6,11 @@ table. A run that crosses several is long: each of its chunks leaves a partial r
 make a much shorter run for the next level. So tasks are about equal, whatever the skew.
 """
 
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
 from tilestore import device as td
 from tilestore.compiler.control import Variable, branch, counting, when
 from tilestore.compiler.values import Value, minimum, select
@@ -14,6 +19,14 @@ from tilestore.ops.kernels.indices import entry_at, make_entry, position_of, row
 from tilestore.ops.kernels.tasks import Task, identity
 from tilestore.ops.rows import Rows, Work
 from tilestore.ops.sorting import Entries
+
+
+class Chunk(NamedTuple):
+    """The entries of one task: whole runs, or else a part of one that `is_long`."""
+
+    start: Value
+    stop: Value
+    is_long: Value
 
 
 def reduce_runs(
@@ -37,36 +50,53 @@ def reduce_runs(
         stop = _moved_fence(entries, work.turns, fences[2], rows[2], spans[1], spans[2])
         is_long = spans[1]
 
-        totals = [Variable(identity(op, dtype)) for _ in range(work.cut.held)]
-        ahead = [Variable(entry_at(entries, start + i)) for i in range(batch + 1)]
-        with counting(start, stop, batch) as first:
-            current = [entry.value for entry in ahead]
-            named = [row_of(entries, entry) for entry in current]
-            steps = []
-            for i, (entry, row) in enumerate(zip(current[:batch], named, strict=False)):
-                live = (first + i < stop) & (row < entries.rows)
-                ends = live & ~is_long & ((row != named[i + 1]) | (first + i + 1 == stop))
-                update = task.load(values, position_of(entries, entry), live)
-                steps.append((row, live, ends, update, task.load(table, row, ends)))
-            ahead[0].value = current[batch]
-            for i in range(1, batch + 1):
-                ahead[i].value = entry_at(entries, first + batch + i)
-
-            for row, live, ends, update, old in steps:
-                with when(live):
-                    for total, value in zip(totals, update.elements(dtype), strict=True):
-                        total.value = td.combine(op, total.value, value)
-                with when(ends):
-                    pairs = zip(old.elements(dtype), totals, strict=True)
-                    task.store(table, row, [td.combine(op, x, total.value) for x, total in pairs])
-                    for total in totals:
-                        total.value = identity(op, dtype)
-
+        totals = fold_runs(
+            task, op, dtype, batch, entries, Chunk(start, stop, is_long), values, table
+        )
         with when(is_long):
-            task.store(deferred.partials, task.team, [total.value for total in totals])
+            task.store(deferred.partials, task.team, totals)
         with when(sum(task.slab, task.place) == 0):
             row = select(is_long, rows[1], entries.rows)
             deferred.entries.start[task.team] = make_entry(entries, row, task.team)
+
+
+def fold_runs(
+    task: Task,
+    op: str,
+    dtype: np.dtype,
+    batch: int,
+    entries: Entries,
+    chunk: Chunk,
+    values: Rows,
+    table: Rows,
+    table_row: Callable[[Value], Value] = lambda row: row,
+) -> list[Value]:
+    """Reduce each run of a chunk into the table, or return the totals of a long one's part."""
+    start, stop, is_long = chunk
+    totals = [Variable(identity(op, dtype)) for _ in range(task.cut.held)]
+    ahead = [Variable(entry_at(entries, start + i)) for i in range(batch + 1)]
+    with counting(start, stop, batch) as first:
+        current = [entry.value for entry in ahead]
+        named = [row_of(entries, entry) for entry in current]
+        steps = []
+        for i, (entry, row) in enumerate(zip(current[:batch], named, strict=False)):
+            live = (first + i < stop) & (row < entries.rows)
+            ends = live & ~is_long & ((row != named[i + 1]) | (first + i + 1 == stop))
+            update, target = task.load(values, position_of(entries, entry), live), table_row(row)
+            steps.append((target, live, ends, update, task.load(table, target, ends)))
+        ahead[0].value = current[batch]
+        for i in range(1, batch + 1):
+            ahead[i].value = entry_at(entries, first + batch + i)
+
+        for target, live, ends, update, old in steps:
+            with when(live):
+                for total, value in zip(totals, update.elements(dtype), strict=True):
+                    total.value = td.combine(op, total.value, value)
+            with when(ends):
+                task.store(table, target, old.combined(op, [total.value for total in totals]))
+                for total in totals:
+                    total.value = identity(op, dtype)
+    return [total.value for total in totals]
 
 
 def _row_or_none(entries: Entries, position: Value) -> Value:

@@ -44,6 +44,5 @@ def reduce_matches(
         with when(is_first.value):
             new = [total.value for total in totals]
             if op is not None:
-                old = task.load(table, row, is_first.value).elements(dtype)
-                new = list(map(combined, old, new))
+                new = task.load(table, row, is_first.value).combined(op, new)
             task.store(table, row, new)

@@ -16,7 +16,7 @@ from tilestore.compiler.inline_ptx import barrier
 from tilestore.compiler.values import Condition, Value, cast, maximum
 from tilestore.ops.by_atomics import MIRROR_BYTES
 from tilestore.ops.indices import Indices
-from tilestore.ops.kernels.indices import row_at
+from tilestore.ops.kernels.indices import mixed, row_at
 from tilestore.ops.kernels.tasks import (
     Task,
     block,
@@ -28,7 +28,6 @@ from tilestore.ops.kernels.tasks import (
 from tilestore.ops.launching import THREADS
 from tilestore.ops.rows import Rows
 
-_GOLDEN = np.uint32(0x9E3779B1)
 _SAMPLES = 16  # for each thread
 
 Apply = Callable[[td.Address, list[Value]], None]
@@ -148,9 +147,3 @@ class Elected(StandIns):
     def _slot(self, row: Value) -> Value:
         start = row.astype(np.uint32) * self.multiplier >> 33 - self.slots.bit_length()
         return (start + self.skew).view(np.int32) & self.slots - 1
-
-
-def mixed(number: Value) -> Value:
-    """A uint32 in which each high bit depends on all the low 32 of `number`."""
-    product = number.astype(np.uint32) * _GOLDEN
-    return (product ^ product >> 15) * _GOLDEN

@@ -64,15 +64,22 @@ class Loaded:
         lanes = [x for words in self.pieces for x in regroup(words, self.dtype)[: self.lanes]]
         return lanes if dtype is None else convert_all(lanes, dtype)
 
+    def combined(self, op: str, terms: Sequence[Value]) -> list[Value]:
+        """Each lane combined with its term, in the type of the terms."""
+        pairs = zip(self.elements(terms[0].dtype), terms, strict=True)
+        return [td.combine(op, lane, term) for lane, term in pairs]
+
 
 class Task:
     """One thread's part of `work`: some columns of the rows `first`, `first + step`, ...
 
-    Its rows are those before `stop`. All the division happens here, once for the thread.
+    Its rows are those before `stop`. All the division happens here, once for the thread. `ours`
+    numbers the thread among those of the work, which by default are the grid's.
     """
 
-    def __init__(self, work: Work) -> None:
-        self.cut, ours = work.cut, block_start(THREADS, work.threads) + thread()
+    def __init__(self, work: Work, ours: Value | None = None) -> None:
+        self.cut = work.cut
+        ours = block_start(THREADS, work.threads) + thread() if ours is None else ours
         self.team, self.place = divide(ours, work.cut.threads)
         self.slab: list[Value] = []
         if work.slabs:
