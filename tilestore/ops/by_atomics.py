@@ -9,7 +9,7 @@ import numpy as np
 
 from tilestore.ops import costs
 from tilestore.ops.indices import Indices
-from tilestore.ops.launching import THREADS, Divisor, Fixed, ceil_div, launch
+from tilestore.ops.launching import THREADS, Fixed, ceil_div, launch
 from tilestore.ops.moving import move
 from tilestore.ops.rows import Cut, Rows, Section, Work, dense_rows
 from tilestore.ops.updates import Updates
@@ -17,10 +17,16 @@ from tilestore.runtime.plan import Plan
 from tilestore_reference.dtypes import float16, float32, float64, lane_count
 
 UNCONTENDED = 4096  # so few updates cannot queue on one row for longer than a launch takes
+SCALAR_BATCH = 4
 BATCH = 4  # updates that a thread loads at once
 _MOST_TURNS = 256  # which bounds the float32 sum that a thread carries along a run of one row
 _BLOCKS_PER_PROCESSOR = 4
-MIRROR_BYTES = 48 << 10
+_ELECTION_TURNS = 16
+_LIVE_BYTES = 16 << 20
+_WAVES = 2
+MIRROR_THREADS = _BLOCKS_PER_PROCESSOR * THREADS  # so that a multiprocessor has one large mirror
+MIRROR_BYTES = 192 << 10  # which leaves the L1 cache room for the loads in flight
+_COPIED_BYTES = 128 << 10
 MIRROR_USES = 1  # updates to each cell of a block's mirror, below which folding it costs more
 
 SPILL_BITS = 8  # one update in each 256 spills
@@ -72,8 +78,9 @@ def add_in_float32(plan: Plan, updates: Updates) -> None:
     sums = dense_rows(dense_sums)
     spills = Spills(dense_rows(others[0]), others[1]) if others else None
     subnormals = table.start.dtype != float16
-    arguments = updates.indices, section, updates.values, sums, "add", spills
-    _accumulate(plan, *arguments, subnormals, padded=wider != section)
+    _accumulate(
+        plan, updates.indices, section, updates.values, sums, "add", spills, subnormals, wider.width
+    )
     cut = section.widest_cut(table)
     work = section.work(cut, updates.rows, Fixed(max(1, 4 // cut.held)), THREADS)
     launch(plan, "atomics.round_sums", work.blocks(), work, sums, spills, table)
@@ -114,50 +121,64 @@ def _accumulate(
     op: str,
     spills: Spills | None = None,
     subnormals: bool = True,
-    padded: bool = False,
+    pitch: int = 0,
 ) -> None:
     """Apply `op` to `target` with each row of `values`, or with its position if that is None."""
     dtype = target.start.dtype
     flushes = subnormals and op == "add" and dtype == float32
     row_bytes = section.width * dtype.itemsize
+    processors, arrays = plan.machine.processors, (indices, values, target, spills)
 
-    def run(plan: Plan, shelter: Shelter) -> None:
-        # Shared memory takes atomics a lane at a time, and wide pieces would crowd its banks.
-        cut = section.cut(1) if shelter.is_mirror else _vector_cut(section, values, target, padded)
-        work = _work(section, cut, indices.length, plan.machine.processors, shelter.is_mirror)
+    def through_elected(plan: Plan) -> None:
+        cut = _vector_cut(section, values, target, pitch or section.width)
+        # With few slabs under way at once, their rows stay in the cache.
+        slabs = min(math.prod(section.slabs), max(1, _LIVE_BYTES // (indices.rows * row_bytes)))
+        batch = Fixed(BATCH if cut.held > 1 else SCALAR_BATCH)
+        work = _work(section, cut, indices.length, THREADS, processors / slabs, _WAVES, batch)
         height = ceil_div(indices.rows, costs.bands(indices, row_bytes, cut.threads.value))
-        kind = flushes, padded and not shelter.is_mirror
-        arrays = indices, values, target, spills
+        shelter = Shelter(False, int(indices.length > UNCONTENDED))
         for low in range(0, indices.rows, height):
-            arguments = work, op, shelter, Band(low, height), *kind, *arrays
+            arguments = work, op, batch, shelter, Band(low, height), flushes, *arrays
             bounds = THREADS, _BLOCKS_PER_PROCESSOR
             launch(plan, "atomics.accumulate", work.blocks(), *arguments, bounds=bounds)
 
-    copies = min(32, MIRROR_BYTES // (indices.rows * row_bytes))
-    mirror = Shelter(True, 1 << copies.bit_length() >> 1)
-    elected = Shelter(False, int(indices.length > UNCONTENDED))
-    can_mirror = not section.slabs and row_bytes <= MIRROR_BYTES
-    folded = indices.rows * _BLOCKS_PER_PROCESSOR * plan.machine.processors
-    pays = indices.length > max(UNCONTENDED, MIRROR_USES * folded)
-    chosen, other = (mirror, elected) if can_mirror and copies and pays else (elected, mirror)
-    run(plan, chosen)
-    if can_mirror:
-        plan.also_load(partial(run, shelter=other))
+    def through_mirror(plan: Plan) -> None:
+        cut = section.adjacent_cut(min(4, costs.pitch(section.width)), values or target)
+        batch = Fixed(BATCH if cut.held > 1 else SCALAR_BATCH)
+        share = processors / math.prod(section.slabs)
+        work = _work(section, cut, indices.length, MIRROR_THREADS, share, 1, batch)
+        copies = 1 << min(32, max(1, min(_COPIED_BYTES, room) // mirror_bytes)).bit_length() - 1
+        arguments = work, op, batch, Shelter(True, copies), Band(0, indices.rows), flushes, *arrays
+        options: Any = {"bounds": (MIRROR_THREADS, 1), "shared_bytes": copies * mirror_bytes}
+        launch(plan, "atomics.accumulate", work.blocks(MIRROR_THREADS), *arguments, **options)
+
+    room, mirrored_row = min(MIRROR_BYTES, plan.machine.shared_bytes), costs.pitch(section.width)
+    mirror_bytes = indices.rows * mirrored_row * dtype.itemsize
+    # A block must keep to one slab.
+    can_mirror = (not section.slabs or section.width == 1) and mirrored_row * dtype.itemsize <= room
+    folded = indices.rows * ceil_div(processors, math.prod(section.slabs))
+    pays = mirror_bytes <= room and indices.length > max(UNCONTENDED, MIRROR_USES * folded)
+    ways = [through_elected, through_mirror] if can_mirror else [through_elected]
+    ways.pop(can_mirror and pays)(plan)
+    for other in ways:
+        plan.also_load(other)
 
 
-def _vector_cut(section: Section, values: Rows | None, target: Rows, padded: bool) -> Cut:
-    """A 16-byte atomic for each thread if the rows allow it, and otherwise an element."""
+def _vector_cut(section: Section, values: Rows | None, target: Rows, pitch: int) -> Cut:
+    """A 16-byte atomic for each thread if the target allows it, and otherwise an element."""
     lanes = lane_count(target.start.dtype)
-    if padded:  # only the target's rows are a whole vector, so the values come lane by lane
-        return Cut(section.width, Divisor.of(1), Fixed(1), pieces=Fixed(lanes), apart=Fixed(1))
-    is_aligned = values and min(rows.lanes(section.width) for rows in (values, target)) >= lanes
-    return section.cut(lanes if is_aligned else 1)
+    if values and target.lanes(pitch) == lanes and lanes <= 4 * values.lanes(section.width):
+        return section.adjacent_cut(lanes, values)
+    return section.cut(1)
 
 
-def _work(section: Section, cut: Cut, count: int, processors: int, mirrored: bool) -> Work:
-    """Blocks live long, so that their stand-ins pay: two waves fill the GPU, or else one."""
-    one_wave = _BLOCKS_PER_PROCESSOR * processors * THREADS - THREADS // 2
-    teams = max(1, one_wave // (math.prod(section.slabs) * cut.threads.value))
-    batches = ceil_div(count, BATCH * teams)
-    waves = 1 if mirrored or batches <= 4 else 2
-    return section.work(cut, count, min(_MOST_TURNS, BATCH * ceil_div(batches, waves)), THREADS)
+def _work(
+    section: Section, cut: Cut, count: int, block: int, processors: float, waves: int, batch: int
+) -> Work:
+    """Blocks live long, so that their stand-ins pay: a few `waves` fill a slab's `processors`."""
+    abreast = max(1, block // cut.threads.value).bit_length() - 1
+    at_once = int(_BLOCKS_PER_PROCESSOR * THREADS * processors) // cut.threads.value >> abreast
+    turns = ceil_div(count, max(1, at_once) << abreast)
+    waves = max(min(waves, ceil_div(turns, _ELECTION_TURNS)), ceil_div(turns, _MOST_TURNS))
+    turns = batch * ceil_div(turns, batch * waves)
+    return section.work(cut, count, turns, block, whole=block == MIRROR_THREADS)

@@ -13,10 +13,11 @@ from tilestore.runtime.plan import Machine, Plan
 
 THREADS = 1024
 MOST_UPDATES = 32 * THREADS  # a thread notes which of its updates are the block's in one word
+AGG = True
 SLOTS = 4096  # of a block's hash table
 _ROWS_PER_PART = SLOTS // 2
 _LONGEST_CHUNK = 1024  # so that no float32 sum has over 4,096 terms
-_NARROWEST_STRIP = 32  # bytes, as the cache serves them
+_NARROWEST_STRIP = 2  # bytes, as the cache serves them
 _MOST_STRIPS = 32  # each groups the same updates again
 
 
@@ -39,7 +40,7 @@ def reduce(plan: Plan, updates: Updates, op: str | None) -> None:
     work, shares = _work(updates), shares_of(updates, plan.machine.processors)
     batch = Fixed(3 if work.cut.pieces == 1 else 2)
     arrays = updates.indices, updates.values, updates.table
-    arguments = work, shares, op, updates.accumulator.name, batch, *arrays
+    arguments = work, shares, op, updates.accumulator.name, batch, AGG, *arrays
     blocks = shares.parts * shares.strips.value
     options: Any = {"bounds": (THREADS, 1), "shared_bytes": _shared_bytes(updates)}
     launch(plan, "groups.reduce_groups", blocks, *arguments, **options)
@@ -50,7 +51,7 @@ def shares_of(updates: Updates, processors: int) -> Shares:
     work, named = _work(updates), min(updates.count, updates.rows)
     fewest_parts = ceil_div(named, _ROWS_PER_PART)
     strips = max(1, min(processors // fewest_parts, max(_MOST_STRIPS, 8 * processors // named)))
-    narrowest = ceil_div(_NARROWEST_STRIP, work.cut.lanes * updates.values.start.dtype.itemsize)
+    narrowest = _NARROWEST_STRIP
     widest = THREADS // ceil_div(updates.count, _LONGEST_CHUNK)
     threads = min(max(ceil_div(work.threads, strips), narrowest), widest, work.threads)
     threads = max(1, threads)

@@ -36,14 +36,13 @@ def of_float32_sums(updates: Updates) -> float:
 
 
 def pitch(width: int) -> int:
-    """The elements in a row of float32 sums. Padding three to four makes an update one atomic."""
-    return 4 if width == 3 else width
+    """The elements in a row of float32 sums. Padding to whole vectors needs fewer atomics."""
+    return width if width < 3 else 4 * ceil_div(width, 4)
 
 
 def gains_by_padding(updates: Updates) -> bool:
     """Whether float32 sums may be quicker than atomics on a table that has that type itself."""
-    width = updates.section.width
-    return updates.table.start.dtype == float32 and pitch(width) != width
+    return updates.table.start.dtype == float32 and updates.section.width == 3
 
 
 def _of_updates(updates: Updates, row_bytes: int) -> float:

@@ -73,9 +73,9 @@ class Work(NamedTuple):
     slabs: tuple[Divisor, ...]
     threads: Any  # in all
 
-    def blocks(self) -> int:
+    def blocks(self, size: int = THREADS) -> int:
         """How many blocks hold all the threads."""
-        return ceil_div(self.threads, THREADS)
+        return ceil_div(self.threads, size)
 
 
 @dataclass(frozen=True)
@@ -98,6 +98,12 @@ class Section:
         threads = Divisor.of(groups * apart + min(rest, apart))
         return Cut(self.width, threads, Fixed(lanes), Fixed(pieces), Fixed(apart))
 
+    def adjacent_cut(self, held: int, source: Rows) -> Cut:
+        """`held` neighbouring elements to a thread, in the widest pieces that `source` allows."""
+        lanes = min(held, source.lanes(self.width))
+        threads = Divisor.of(ceil_div(self.width, held))
+        return Cut(self.width, threads, Fixed(lanes), Fixed(held // lanes), Fixed(1))
+
     def widest_cut(self, *arrays: Rows) -> Cut:
         """The widest pieces that all the `arrays` allow, several to a thread if they are narrow."""
         lanes = min(rows.lanes(self.width) for rows in arrays)
@@ -105,9 +111,15 @@ class Section:
         several = piece_bytes <= PACKED_BYTES // 4 and self.width > 16 * lanes
         return self.cut(lanes, 4 if several else 1)
 
-    def work(self, cut: Cut, items: int, turns: int, threads_abreast: int = 1) -> Work:
-        """Teams for `items` rows, each taking `turns`, with about so many threads abreast."""
-        abreast = max(1, min(threads_abreast // cut.threads.value, items // turns)).bit_length() - 1
+    def work(
+        self, cut: Cut, items: int, turns: int, threads_abreast: int = 1, whole: bool = False
+    ) -> Work:
+        """Teams for `items` rows, each taking `turns`, with about so many threads abreast.
+
+        Few items get fewer, so that no team is idle, unless each slab needs the `whole` number.
+        """
+        most = threads_abreast // cut.threads.value
+        abreast = max(1, most if whole else min(most, items // turns)).bit_length() - 1
         teams = ceil_div(items, turns << abreast) << abreast
         threads = math.prod(self.slabs) * teams * cut.threads.value
         slabs = tuple(map(Divisor.of, self.slabs))

@@ -11,11 +11,19 @@ import numpy as np
 from tilestore import device as td
 from tilestore.compiler.control import Variable, branch, counting, when
 from tilestore.compiler.values import Value, cast, every, maximum, minimum, select
-from tilestore.ops.by_atomics import BATCH, NEGATIVE_ZERO, SPILL_BITS, Band, Shelter, Spills
+from tilestore.ops.by_atomics import (
+    MIRROR_THREADS,
+    NEGATIVE_ZERO,
+    SPILL_BITS,
+    Band,
+    Shelter,
+    Spills,
+)
 from tilestore.ops.indices import Indices
 from tilestore.ops.kernels.indices import mixed, row_at
 from tilestore.ops.kernels.stand_ins import Elected, Mirror, StandIns
-from tilestore.ops.kernels.tasks import Task, identity
+from tilestore.ops.kernels.tasks import Task, block_start, identity, thread
+from tilestore.ops.launching import THREADS
 from tilestore.ops.rows import Rows, Work
 from tilestore_reference.dtypes import float32, float64
 
@@ -27,10 +35,10 @@ _SAFE_TERM = np.float32(2.0**-101).view(np.uint32)
 def accumulate(
     work: Work,
     op: str,
+    batch: int,
     shelter: Shelter,
     band: Band,
     flushes: bool,
-    is_padded: bool,
     indices: Indices,
     values: Rows | None,
     target: Rows,
@@ -38,13 +46,16 @@ def accumulate(
 ) -> None:
     """Apply each row of `values`, or else its position, to the row of `target` that it names.
 
-    If the target `is_padded`, a thread's last term is for a lane past the end of the row.
+    Where a thread's lanes run past the end of the row, the target is padded to take them.
     """
-    task, dtype, nothing = Task(work), target.start.dtype, identity(op, target.start.dtype)
+    size = MIRROR_THREADS if shelter.is_mirror else THREADS
+    task = Task(work, block_start(size, work.threads) + thread())
+    dtype, nothing = target.start.dtype, identity(op, target.start.dtype)
+    inside = [task.has(lane // work.cut.lanes) for lane in range(work.cut.held)]
     apply_global = _add_keeping_subnormals if flushes else partial(_atomic, op)
 
     def batch_from(first: Value) -> list[Value]:
-        return [first + turn * task.step for turn in range(BATCH)]
+        return [first + turn * task.step for turn in range(batch)]
 
     first_rows = [row_at(indices, i, i < task.stop) for i in batch_from(task.first)]
     low, high = _share_of(band, first_rows, indices.rows)
@@ -58,16 +69,20 @@ def accumulate(
     def ours(row: Value) -> Value:
         return select((row >= low) & (row < high), row, indices.rows)
 
-    def apply_shared(cell: td.Address, terms: list[Value]) -> None:
-        for lane, piece in enumerate([[term] for term in terms[:-1]] if is_padded else [terms]):
-            _atomic(op, cell.offset(lane), piece, scope="block")
+    def apply_shared(cells: list[td.Address], terms: list[Value]) -> None:
+        if not shelter.is_mirror and work.cut.pieces == 1:
+            _atomic(op, cells[0], terms, scope="block")
+            return
+        for cell, term, exists in zip(cells, terms, inside, strict=True):
+            with when(exists):
+                _atomic(op, cell, [term], scope="block")
 
     def update(item: Value, row: Value, terms: list[Value]) -> None:
         covered, real, own = stand_ins.covers(row), stand_ins.real(row), stand_ins.own(row)
         branch(covered, lambda: apply_shared(own, terms), lambda: apply_global(real, terms))
         if spills:
             with when(_is_chosen(item)):
-                sums = _drained(real, terms)
+                sums = _drained([real.offset(lane) for lane in range(len(terms))], terms)
                 sums = branch(
                     covered,
                     lambda: [a + b for a, b in zip(sums, _drained(own, terms), strict=True)],
@@ -78,7 +93,7 @@ def accumulate(
     # A thread carries its terms along for as long as its next update is to the same row.
     carried = [Variable(nothing) for _ in range(work.cut.held)]
     ahead = [Variable(ours(row)) for row in first_rows]
-    with counting(task.first, task.stop, task.step * BATCH) as first:
+    with counting(task.first, task.stop, task.step * batch) as first:
         items, rows = batch_from(first), [row.value for row in ahead]
         loads = [
             values and task.load(values, item, row < indices.rows, once=True)
@@ -91,8 +106,8 @@ def accumulate(
             items, loads, pairwise([*rows, ahead[0].value]), strict=True
         ):
             new = loaded.elements(dtype) if loaded else [item.astype(dtype)]
-            if is_padded:
-                new[-1] = cast(1, dtype)  # any term will do, but a zero would take the slow way
+            if flushes:  # any term will do for padding, but a zero would take the slow way
+                new = [select(exists, x, 1) for exists, x in zip(inside, new, strict=True)]
             terms = [td.combine(op, old.value, x) for old, x in zip(carried, new, strict=True)]
             for old, term in zip(carried, terms, strict=True):
                 old.value = select(row == following, term, nothing)
@@ -197,14 +212,14 @@ def _is_chosen(item: Value) -> Value:
     return item.astype(np.uint32) & (1 << SPILL_BITS) - 1 == chosen
 
 
-def _drained(cell: td.Address, terms: Sequence[Value]) -> list[Value]:
+def _drained(cells: Sequence[td.Address], terms: Sequence[Value]) -> list[Value]:
     """Take the sums out of a piece whose row has just had `terms` added.
 
     After any term but -0 a sum of zero is +0, so that is what they start again from.
     """
     return [
-        branch(term.bits != NEGATIVE_ZERO, partial(cell.exchange, lane, 0.0), lambda: cast(0, "f4"))
-        for lane, term in enumerate(terms)
+        branch(term.bits != NEGATIVE_ZERO, partial(cell.exchange, 0, 0.0), lambda: cast(0, "f4"))
+        for cell, term in zip(cells, terms, strict=True)
     ]
 
 

@@ -15,6 +15,7 @@ from tilestore.compiler.control import Variable, branch, counting, loop, when
 from tilestore.compiler.dynamic_shared import allocate_dynamic
 from tilestore.compiler.inline_ptx import any_in_block, barrier, ptx
 from tilestore.compiler.values import Value, constant, maximum, minimum, select
+from tilestore.compiler.warps import WARP, popcount
 from tilestore.ops.by_grouping import MOST_UPDATES, SLOTS, THREADS, Shares
 from tilestore.ops.indices import Indices
 from tilestore.ops.kernels.indices import GOLDEN, entry_at, mixed, position_of, row_at, row_of
@@ -38,6 +39,7 @@ def reduce_groups(
     op: str | None,
     total_type: str,
     batch: int,
+    agg: bool,
     indices: Indices,
     values: Rows,
     table: Rows,
@@ -50,6 +52,7 @@ def reduce_groups(
     task = Task(work, strip * shares.threads.value + member)
     partials = td.address(td.dynamic_shared((work.cut.held, THREADS), dtype))
     groups = Groups(indices, keeps_last=op is None)
+    groups.agg = agg
 
     pending = Variable(_owned(indices, part, shares.parts))
     with loop() as leave_if:
@@ -103,24 +106,26 @@ class Groups:
         with self._each(pending) as (bit, position, slot), when(slot < SLOTS):
             taken.value |= bit
             if self.keeps_last:
-                self.tallies.atomic_max(slot, position.astype(_WORD), scope="block")
+                self.tallies.atomic_max(slot, position.astype(_WORD) + 1, scope="block")
             else:
                 self.tallies.atomic_add(slot, 1, scope="block")
         barrier()
 
-        for slot in slots:
-            with when(self.rows[slot] != _FREE):
-                tally = self.tallies[slot]
-                start = self.length.fetch("add", 0, 1 if self.keeps_last else tally, scope="block")
-                if self.keeps_last:
-                    self.list[start] = slot.bits << _HALF | tally
-                else:
-                    self.tallies[slot] = start << _HALF | start
+        tallies = [self.tallies[slot] for slot in slots]
+        sizes = [minimum(tally, 1) for tally in tallies] if self.keeps_last else tallies
+        start = self.length.fetch("add", 0, sum(sizes[1:], sizes[0]), scope="block")
+        for slot, tally, size in zip(slots, tallies, sizes, strict=True):
+            if self.keeps_last:
+                with when(size != 0):
+                    self.list[start] = slot.bits << _HALF | tally - 1
+            else:
+                self.tallies[slot] = start << _HALF | start
+            start += size
         barrier()
 
         if not self.keeps_last:
             with self._each(taken.value) as (_, position, slot):
-                place = self.tallies.fetch("add", slot, 1, scope="block") & (1 << _HALF) - 1
+                place = _next(self.tallies.offset(slot), slot, self.agg) & (1 << _HALF) - 1
                 self.list[place] = slot << _HALF | position.astype(_WORD)
             barrier()
         return taken.value
@@ -163,6 +168,20 @@ class Groups:
             probes.value += 1
             leave_if((found.value < SLOTS) | (probes.value == _PROBES))
         return found.value
+
+
+def _next(tally: td.Address, slot: Value, agg: bool) -> Value:
+    """Count one more, and return the count before. Lanes with one slot share an atomic."""
+    if not agg:
+        return tally.fetch("add", 0, 1, scope="block")
+    peers = ptx(
+        "match.any.sync.b32", _WORD, slot, ptx("activemask.b32", _WORD, warp=True), warp=True
+    )
+    earlier = popcount(peers >> (thread() & WARP - 1).bits) - 1
+    add = partial(tally.fetch, "add", 0, popcount(peers), scope="block")
+    first = branch(earlier == 0, add, lambda: peers)
+    leader = ptx("bfind.u32", _WORD, peers)
+    return ptx("shfl.sync.idx.b32", _WORD, first, leader, WARP - 1, peers, warp=True) + earlier
 
 
 def _owned(indices: Indices, part: Value, parts: Value) -> Value:

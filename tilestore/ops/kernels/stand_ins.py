@@ -12,9 +12,10 @@ import numpy as np
 
 from tilestore import device as td
 from tilestore.compiler.control import Variable, branch, counting, when
+from tilestore.compiler.dynamic_shared import allocate_dynamic
 from tilestore.compiler.inline_ptx import barrier
 from tilestore.compiler.values import Condition, Value, cast, maximum
-from tilestore.ops.by_atomics import MIRROR_BYTES
+from tilestore.ops.by_atomics import MIRROR_THREADS
 from tilestore.ops.indices import Indices
 from tilestore.ops.kernels.indices import mixed, row_at
 from tilestore.ops.kernels.tasks import (
@@ -27,6 +28,7 @@ from tilestore.ops.kernels.tasks import (
 )
 from tilestore.ops.launching import THREADS
 from tilestore.ops.rows import Rows
+from tilestore_reference.dtypes import PACKED_BYTES
 
 _SAMPLES = 16  # for each thread
 
@@ -36,18 +38,17 @@ Apply = Callable[[td.Address, list[Value]], None]
 class StandIns:
     """One block's cells for pieces of `target`. Making them leaves them ready for `op`."""
 
-    def __init__(self, task: Task, target: Rows, op: str, slots: int) -> None:
+    def __init__(self, task: Task, target: Rows, op: str) -> None:
         self.task, self.target, self.op, self.lanes = task, target, op, task.cut.held
-        self.cells = td.address(td.shared(slots * self.lanes, target.start.dtype))
-        self.nothing = identity(op, self.cells.dtype)
+        self.nothing = identity(op, target.start.dtype)
 
     def real(self, row: Value) -> td.Address:
         """This task's piece of a row of the target."""
         return self.task.row(self.target, row, self.task.column)
 
-    def own(self, row: Value) -> td.Address:
-        """The cell that stands in for that piece, if `covers(row)`."""
-        return self.cells.offset(self._slot(row) * self.lanes)
+    def own(self, row: Value) -> list[td.Address]:
+        """The cell that stands in for each lane of that piece, if `covers(row)`."""
+        raise NotImplementedError
 
     def covers(self, row: Value) -> Condition:
         """Whether this task's piece of a row has a stand-in."""
@@ -57,41 +58,46 @@ class StandIns:
         """Once the whole block is done, `apply` what the stand-ins hold to the real cells."""
         raise NotImplementedError
 
-    def _slot(self, row: Value) -> Value:
-        raise NotImplementedError
-
-    def _clear(self, slots: Value | int) -> None:
-        with counting(thread(), slots, THREADS) as slot:
-            write_piece(self.cells.offset(slot * self.lanes), [self.nothing] * self.lanes)
-
 
 class Mirror(StandIns):
-    """`copies` stand-ins for every element of a small target, so that neighbours seldom meet."""
+    """`copies` stand-ins for every element of a small target, so that neighbours seldom meet.
+
+    They lie as [lane, row, place, copy], since a warp updates one lane at a time.
+    """
 
     def __init__(self, task: Task, target: Rows, op: str, rows: Value, copies: Value) -> None:
-        super().__init__(task, target, op, MIRROR_BYTES // target.start.dtype.itemsize)
-        self.size, self.copies = rows * task.cut.width, copies.astype(np.int32)
-        self._clear(self.size * copies)
+        super().__init__(task, target, op)
+        self.cells = td.raw_address(allocate_dynamic(0, PACKED_BYTES), target.start.dtype)
+        self.rows, self.copies = rows, copies.astype(np.int32)
+        self.plane = (rows * task.cut.threads.value * copies).astype(np.int32)
+        with counting(thread(), self.lanes * self.plane, MIRROR_THREADS) as cell:
+            self.cells[cell] = self.nothing
         barrier()
+
+    def own(self, row: Value) -> list[td.Address]:
+        first = self._first_copy(row, self.task.place) + (thread() & self.copies - 1)
+        return [self.cells.offset(first + lane * self.plane) for lane in range(self.lanes)]
 
     def covers(self, row: Value) -> Condition:
         return True
 
     def fold(self, apply: Apply) -> None:
         barrier()
-        with counting(thread(), self.size, THREADS) as cell:
-            total = Variable(self.nothing)
+        threads = self.task.cut.threads
+        cells = self.rows * threads.value * self.lanes
+        with counting(thread().astype(cells.dtype), cells, MIRROR_THREADS) as cell:
+            lane, (row, place) = cell & self.lanes - 1, divide(cell // self.lanes, threads)
+            first = self._first_copy(row, place) + lane.astype(np.int32) * self.plane
+            total, column = Variable(self.nothing), place * self.lanes + lane
             # Starting from its own number keeps each thread in a different bank.
-            with counting(cell, cell + self.copies) as copy:
-                term = self.cells[cell * self.copies + (copy & self.copies - 1)]
+            with counting(thread(), thread() + self.copies) as copy:
+                term = self.cells[first + (copy & self.copies - 1)]
                 total.value = td.combine(self.op, total.value, term)
-            row, column = divide(cell.astype(self.size.dtype), self.task.cut.threads)
-            with when(total.value.bits != self.nothing.bits):
+            with when((total.value.bits != self.nothing.bits) & (column < self.task.cut.width)):
                 apply(self.task.row(self.target, row, column), [total.value])
 
-    def _slot(self, row: Value) -> Value:
-        cell = (row * self.task.cut.width + self.task.column).astype(np.int32)
-        return cell * self.copies + (thread() & self.copies - 1)
+    def _first_copy(self, row: Value, place: Value) -> Value:
+        return (row * self.task.cut.threads.value + place).astype(np.int32) * self.copies
 
 
 class Elected(StandIns):
@@ -99,13 +105,18 @@ class Elected(StandIns):
 
     def __init__(self, task: Task, target: Rows, op: str, indices: Indices, elects: Value) -> None:
         self.slots, self.elects = 2048 if task.cut.held == 1 else 1024, elects
-        super().__init__(task, target, op, self.slots)
+        super().__init__(task, target, op)
+        self.cells = td.address(td.shared(self.slots * self.lanes, target.start.dtype))
         self.addresses = td.address(td.shared(self.slots, np.uint64))  # 0 in a free slot
         # Each block hashes in its own way, so that no two rows collide everywhere.
         self.multiplier = mixed(block() + 1) | 1
         self.skew = sum((mixed(i) >> 16 for i in task.slab), task.place.astype(np.uint32))
         with when(elects):
             self._elect(indices)
+
+    def own(self, row: Value) -> list[td.Address]:
+        first = self._slot(row) * self.lanes
+        return [self.cells.offset(first).offset(lane) for lane in range(self.lanes)]
 
     def covers(self, row: Value) -> Condition:
         def is_elected() -> Value:
@@ -133,8 +144,9 @@ class Elected(StandIns):
         samples = [row_at(indices, i, i < task.stop) for i in items]
         latest = td.address(td.shared(self.slots, np.uint32))
         for first in range(0, self.slots, THREADS):
-            self.addresses[first + thread()], latest[first + thread()] = 0, 0
-        self._clear(self.slots)
+            slot = first + thread()
+            self.addresses[slot], latest[slot] = 0, 0
+            write_piece(self.cells.offset(slot * self.lanes), [self.nothing] * self.lanes)
         barrier()
         for row, earlier in zip(samples, [rows, rows, *samples], strict=False):
             with when((row < rows) & (row != earlier)):  # a third time would only queue

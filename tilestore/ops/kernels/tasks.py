@@ -108,12 +108,13 @@ class Task:
         first, gap = self.row(rows, row, self.column), self.cut.apart * self.cut.lanes
         stride = cast(rows.column_stride, np.int64)
         return [
-            (
-                td.raw_address(first.pointer + stride * (i * gap), first.dtype),
-                i == 0 or self.column + i * gap < self.cut.width,
-            )
+            (td.raw_address(first.pointer + stride * (i * gap), first.dtype), self.has(i))
             for i in range(self.cut.pieces)
         ]
+
+    def has(self, piece: int) -> Condition:
+        """Whether one of this task's pieces lies inside the rows."""
+        return piece == 0 or self.column + piece * self.cut.apart * self.cut.lanes < self.cut.width
 
     def load(self, rows: Rows, row: Value, wanted: Value, once: bool = False) -> Loaded:
         """This task's columns of a row, or zeros where it is not `wanted`."""
