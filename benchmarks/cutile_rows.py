@@ -23,12 +23,13 @@ def _rows(
 
 
 def variants(
-    op: str, table: torch.Tensor, index: torch.Tensor, values: torch.Tensor
+    op: str, table: torch.Tensor, index: torch.Tensor, values: torch.Tensor, axis: int
 ) -> Iterator[Callable[[], object]]:
     """Launches with two tile sizes. A gather writes to `values`."""
+    table, values = table.movedim(axis, 0), values.movedim(axis, 0)
     count, width = values.shape
     for size in (512, 2048):
-        columns = min(1 << (width - 1).bit_length(), size)
+        columns = 1 if axis else min(1 << (width - 1).bit_length(), size)
         grid = ct.cdiv(count, size // columns), ct.cdiv(width, columns)
         arguments = table, index, values, op == "add", size // columns, columns
         yield partial(ct.launch, torch.cuda.current_stream(), grid, _rows, arguments)

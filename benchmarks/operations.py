@@ -44,7 +44,7 @@ SWEEP = [
     *(Workload(dtype, 768, "text", 2**16, 50_257) for dtype in ("bfloat16", "float32")),
     *(Workload("float32", 64, spread, 2**18, 2**16, axis=1) for spread in ("uniform", "zipf")),
 ]
-DRAWN = drawn(24, seed=2)
+DRAWN = drawn(120, seed=3)
 OTHERS = [
     Workload("float16", 128),
     Workload("float32", 64, "zipf"),
@@ -145,6 +145,7 @@ def measure(op: str, workload: Workload, bandwidth: float) -> dict:
     moved = {"gather": len(index) + named, "scatter": 2 * named}.get(op, len(index) + 2 * named)
     row = {
         "name": f"{op}, " * (op in ("min", "max")) + str(workload),
+        "elements": workload.count * workload.width,
         "narrow": op == "add" and table.itemsize <= 2,
         "floor": (index.nbytes + moved * row_bytes) / bandwidth,
         "ours": time_call(our_call(*arguments), 3),

@@ -1,8 +1,10 @@
 """Write the results of benchmarks.operations into docs/performance.md and its chart."""
 
 import re
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 from matplotlib.figure import Figure
 
@@ -10,6 +12,7 @@ from benchmarks.peers import SORTED, WIDENED
 from benchmarks.timing import markdown_table
 
 DOCS = Path(__file__).parent.parent / "docs"
+SIZE_BITS = 6, 17, 21, 24, 27  # where the classes of drawn shapes meet
 
 
 def write(results: dict) -> None:
@@ -26,9 +29,11 @@ def write(results: dict) -> None:
         "machine": f"{results['machine']}.\n{copy}",
         "deterministic": _deterministic(results["scatter_add"]),
         "host": f"{markdown_table(['call', 'us'], calls)}\n\n{start}",
+        "drawn": _by_size(results["drawn"]),
+        "drawn worst": _table(_worst(results["drawn"]), with_mean=False),
         **{
             name: _table(results[name])
-            for name in ("scatter_add", "sweep", "drawn", "gather", "scatter", "extremes")
+            for name in ("scatter_add", "sweep", "gather", "scatter", "extremes")
         },
     }
     page = (DOCS / "performance.md").read_text()
@@ -45,10 +50,44 @@ def _fastest(row: dict, accurate: bool = False) -> float:
     return min(abs(us) for name, us in row["peers"].items() if name in names)
 
 
-def _table(rows: list[dict]) -> str:
+def _over_peers(row: dict, accurate: bool = False) -> float:
+    return _fastest(row, accurate) / row["ours"]
+
+
+def _size_classes(rows: list[dict]) -> dict[str, list[dict]]:
+    return {
+        f"2^{low} to 2^{high}": [row for row in rows if 2**low < row["elements"] <= 2**high]
+        for low, high in pairwise(SIZE_BITS)
+    }
+
+
+def _by_size(rows: list[dict]) -> str:
+    lines = []
+    for name, members in (_size_classes(rows) | {"all": rows}).items():
+        line = [name, len(members), _time(median(row["ours"] for row in members))]
+        for accurate in (False, True):
+            leads = [_over_peers(row, accurate) for row in members]
+            line += [_lead(geometric_mean(leads)), sum(round(lead, 2) < 1 for lead in leads)]
+        lines.append(line)
+    leads = "lead", "shapes lost", "lead over accurate", "shapes lost"
+    return markdown_table(["elements added", "shapes", "tilestore, median", *leads], lines)
+
+
+def _worst(rows: list[dict]) -> list[dict]:
+    """In each class of size, the two rows that lose most to any peer, and to an accurate one."""
+    worst = {
+        row["name"]: row
+        for members in _size_classes(rows).values()
+        for accurate in (False, True)
+        for row in sorted(members, key=partial(_over_peers, accurate=accurate))[:2]
+    }
+    return list(worst.values())
+
+
+def _table(rows: list[dict], with_mean: bool = True) -> str:
     names = list(dict.fromkeys(name for row in rows for name in row["peers"]))
     kinds = {"lead": False} | ({"lead over accurate": True} if WIDENED in names else {})
-    leads = [[_fastest(row, accurate) / row["ours"] for accurate in kinds.values()] for row in rows]
+    leads = [[_over_peers(row, accurate) for accurate in kinds.values()] for row in rows]
     lines = [
         [
             row["name"],
@@ -59,7 +98,7 @@ def _table(rows: list[dict]) -> str:
         for row, lead in zip(rows, leads, strict=True)
     ]
     means = [f"**{geometric_mean(column):.2f}x**" for column in zip(*leads, strict=True)]
-    lines.append(["geometric mean", *[""] * (3 + len(names)), *means])
+    lines += [["geometric mean", *[""] * (3 + len(names)), *means]] * with_mean
     return markdown_table(["rows, indices", "floor", "tilestore", "checked", *names, *kinds], lines)
 
 

@@ -31,13 +31,13 @@ def calls(
     if op == "add" and axis == 0 and table.itemsize > 1:
         backward = partial(torch.ops.aten.embedding_dense_backward, values, index, len(table))
         yield SORTED, lambda: table.add_(backward(-1, False))
-    if axis == 0 and table.dtype in (torch.float16, torch.float32, torch.float64):
-        if find_spec("cupy") and not lacks_atomic:
-            yield "CuPy", _cupy(op, *arrays)
-        if find_spec("cuda.tile") and op in ("gather", "add"):
-            from benchmarks import cutile_rows
+    in_cupy = table.dtype in (torch.float16, torch.float32, torch.float64)
+    if find_spec("cupy") and axis == 0 and in_cupy and not lacks_atomic:
+        yield "CuPy", _cupy(op, *arrays)
+    if find_spec("cuda.tile") and op in ("gather", "add") and table.itemsize > 1:
+        from benchmarks import cutile_rows
 
-            yield from (("cuTile", call) for call in cutile_rows.variants(op, *arrays))
+        yield from (("cuTile", call) for call in cutile_rows.variants(op, *arrays, axis))
 
 
 def _pytorch(

@@ -1,5 +1,6 @@
 """Calls for the whole-array properties, and a way to send small ones down each road."""
 
+import math
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from tilestore.ops import (
-    by_atomics,
+    accumulating,
     by_grouping,
     by_searching,
     costs,
@@ -22,8 +23,7 @@ from tilestore.testing import guarded, strategies
 from tilestore_reference.dtypes import is_float
 
 WAYS = dict.fromkeys(("atomics", "bands", "stand-ins", "mirror"), "atomics")
-WAYS |= {"comparing": "sorting", "radix": "sorting", "searching": "searching"}
-WAYS |= {"grouping": "grouping"}
+WAYS |= {"comparing": "sorting", "radix": "sorting", "grouping": "grouping"}
 STRATEGIES = tuple(WAYS)
 
 
@@ -50,19 +50,22 @@ def forcing(strategy):
         way = WAYS[strategy]
         if way == "atomics" and "sums" in ways and (way not in ways or strategy == "stand-ins"):
             way = "sums"
-        if way == "searching" and not (way in ways and by_searching.suits(updates)):
-            way = "sorting"
-        if way == "grouping" and not (way in ways and by_grouping.suits(updates, plan.machine)):
+        if getattr(ways["sorting"], "keywords", None) == {"op": "add"}:
+            ways = ways | {"searching": by_searching.add}  # otherwise for deterministic sums only
+        if way not in ways or costs.OF[way](updates, plan.machine) == math.inf:
             way = "sorting"
         ways[way](plan, updates)
 
-    threshold = 0 if strategy in ("stand-ins", "mirror", "radix") else 2**31
+    def mirror_pays(indices, *sizes):
+        return strategy == "mirror" and indices.rows <= costs.mirror_rows(*sizes)
+
+    threshold = 0 if strategy in ("stand-ins", "radix") else 2**31
     return replanning(
         (scattering, "_choose", choose),
         (by_grouping, "_ROWS_PER_PART", 100),
         (sorting, "FEW", threshold),
-        (by_atomics, "UNCONTENDED", threshold),
-        (by_atomics, "MIRROR_USES", 0 if strategy == "mirror" else 2**31),
+        (accumulating, "UNCONTENDED", threshold),
+        (costs, "mirror_pays", mirror_pays),
         (costs, "bands", lambda *_: 3 if strategy == "bands" else 1),
     )
 

@@ -24,7 +24,9 @@ def planned(operation, dtype, width, count, rows):
 @pytest.mark.parametrize(
     ("dtype", "width", "count", "rows", "steps"),
     [
-        (np.float16, 64, 100, 10**7, "reduce_matches"),
+        (np.float16, 64, 100, 10**7, "reduce_groups"),
+        (np.float16, 64, 10**4, 10**7, "reduce_groups"),
+        (np.float16, 8, 2**24, 2**20, "fill accumulate round_sums"),
         (np.float32, 64, 100, 10**7, "accumulate"),
         (np.float32, 3, 2**24, 2**20, "fill accumulate round_sums"),
         (np.float32, 3, 2**20, 2**20, "accumulate"),

@@ -39,7 +39,7 @@ def compare(name, *arrays, **options):
 
 def run_every_kernel():
     rng = np.random.default_rng(0)
-    for dtype, width in [(np.float16, 67), (np.float32, 4)]:
+    for dtype, width in [(np.float16, 67), (np.float32, 4), (np.float32, 3)]:
         for strategy in STRATEGIES:
             count, rows = {"comparing": 300, "searching": 200}.get(strategy, 5000), 131
             table, values = (rng.integers(-2, 3, (n, width)).astype(dtype) for n in (rows, count))
@@ -48,6 +48,9 @@ def run_every_kernel():
                 compare("scatter_add", table, index, values, skip_invalid=True)
                 compare("scatter", table, index, values, skip_invalid=True)
                 compare("scatter", table, index[:99], values[:99], skip_invalid=True)
+                if width == 3:
+                    transposed = table.T.copy(), index, values.T.copy()
+                    compare("scatter_add", *transposed, axis=1, skip_invalid=True)
         compare("gather", table, index % rows)
     print("all agree")
 

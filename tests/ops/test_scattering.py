@@ -4,8 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tilestore as ts
-from tests.ops.cases import STRATEGIES, Layout, forcing, in_64_bits, selected_shape
+from tests.ops.cases import STRATEGIES, Layout, forcing, in_64_bits, replanning, selected_shape
 from tilestore import reference
+from tilestore.ops import by_grouping
+from tilestore.ops.launching import Divisor
 from tilestore.testing import assert_guards_intact, assert_same_bits, guarded, strategies
 from tilestore_reference.dtypes import bfloat16, float8_e4m3fn, is_float
 
@@ -19,6 +21,7 @@ REDUCTIONS = [
     ("add", Layout(np.float16, (None, 8))),
     ("add", Layout(bfloat16, (None, 19), np.float32, np.int32)),
     ("add", Layout(np.float16, (2, None, 3), **STRIDED)),
+    ("add", Layout(np.float16, (None, 6))),
     ("add", Layout(np.float32, (None, 8))),
     ("add", Layout(np.float32, (None, 3))),
     ("add", Layout(np.float64, (3, None))),
@@ -35,6 +38,7 @@ WITHOUT_ATOMICS = [
     ("or", Layout(np.bool_, (None, 3))),
     ("xor", Layout(np.uint8, (None, 4))),
 ]
+ONE_BLOCK = by_grouping.Shares(parts=1, strips=Divisor.of(1), threads=Divisor.of(1))
 fewer_examples = settings(max_examples=settings().max_examples // 3)
 every_strategy = pytest.mark.parametrize("strategy", STRATEGIES)
 
@@ -88,7 +92,7 @@ def test_types_that_have_no_atomics(backend, op, layout, data):
     check_reduction(backend, op, layout, data)
 
 
-@pytest.mark.parametrize("strategy", ["stand-ins", "radix"])
+@pytest.mark.parametrize("strategy", ["stand-ins", "radix", "grouping"])
 @pytest.mark.parametrize("rows", [1, 255, 256, 70_000])
 @settings(max_examples=settings().max_examples // 10)
 @given(data=st.data())
@@ -100,6 +104,34 @@ def test_many_tiles_passes_and_levels(backend, strategy, rows, data):
         check(
             backend, "scatter_add", guarded(np.ones(rows, "i4")), index, values, skip_invalid=True
         )
+
+
+@pytest.mark.parametrize("name", ["scatter", "scatter_add"])
+def test_rows_that_overflow_a_block_wait_for_later_rounds(backend, name):
+    rng = np.random.default_rng(0)
+    index = rng.permutation(np.r_[np.arange(-1, 12_001), rng.zipf(1.3, 20_766) % 12_000])
+    table, values = guarded(np.ones((12_000, 2), "i4")), rng.integers(0, 99, (2**15, 2), "i4")
+    with forcing("grouping"), replanning((by_grouping, "shares_of", lambda *_: ONE_BLOCK)):
+        check(backend, name, table, index, values, skip_invalid=True)
+
+
+@pytest.mark.parametrize("strategy", ["stand-ins", "bands"])
+@pytest.mark.parametrize("shape", [(3000,), (3000, 3), (3000, 20), (3, 3000)], ids=str)
+def test_stretches_of_sorted_duplicates_among_spread_indices(backend, strategy, shape):
+    rng, axis = np.random.default_rng(0), shape.index(3000)
+    index = rng.integers(-1, 3001, 20_001)
+    index[4_000:17_000].sort()
+    values = rng.integers(0, 99, selected_shape(shape, axis, index.shape), "i4")
+    with forcing(strategy):
+        table = guarded(np.ones(shape, "i4"))
+        check(backend, "scatter_add", table, index, values, axis=axis, skip_invalid=True)
+
+
+def test_a_thread_sends_neighbouring_sorted_duplicates_as_one():
+    table, index = np.zeros(1024, np.int32), np.arange(4096) // 4
+    with forcing("atomics"), ts.simulated() as reports:
+        ts.scatter_add(table, index, 1, skip_invalid=True)
+    assert reports[0].total("bytes", kind="atomic") == table.nbytes
 
 
 def test_bands_count_each_update_once_where_only_some_are_sorted(backend):
@@ -162,13 +194,17 @@ def test_every_three_special_floats_in_one_cell(backend, strategy, op):
         check(backend, "scatter_reduce", guarded(old), index, np.concatenate(updates), op)
 
 
-@pytest.mark.parametrize("strategy", ["atomics", "bands", "stand-ins", "mirror", "radix"])
-def test_a_float32_running_sum_would_be_too_coarse(backend, strategy):
+@pytest.mark.parametrize(
+    ("strategy", "rows", "width"),
+    [(name, 3, 1) for name in ("atomics", "bands", "stand-ins", "mirror", "radix")]
+    + [("stand-ins", 3, 5), ("mirror", 3, 5), ("grouping", 1, 5)],
+)
+def test_a_float32_running_sum_would_be_too_coarse(backend, strategy, rows, width):
     """In each row a large term hides 25,000 tiny ones from a float32 sum, and then cancels."""
-    index = np.arange(75_000) % 3
-    values = np.full((len(index), 1), 2.0**-14, np.float16)
-    values[:3] = 1024
-    table, exact = np.full((3, 1), -1024, np.float16), (np.bincount(index) - 1) * 2.0**-14
+    index = np.arange(25_000 * rows) % rows
+    values = np.full((len(index), width), 2.0**-14, np.float16)
+    values[:rows] = 1024
+    table, exact = np.full((rows, width), -1024, np.float16), 24_999 * 2.0**-14
     with forcing(strategy):
         backend.call(ts.scatter_add, table, index, values, skip_invalid=True)
     assert (abs(table.ravel().astype(float) - exact) <= 2.0**-10 + 2.0**-12 * (2048 + exact)).all()
@@ -193,7 +229,7 @@ def test_deterministic_sums_depend_on_neither_schedule_nor_alignment(backend):
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80"])
-@pytest.mark.parametrize("strategy", ["stand-ins", "radix"])
+@pytest.mark.parametrize("strategy", ["stand-ins", "mirror", "radix", "grouping"])
 def test_older_targets(backend, arch, strategy):
     table, index = np.zeros((3, 8), bfloat16), np.arange(600) % 3
     with forcing(strategy):

@@ -6,19 +6,20 @@ Strips keep a popular row from falling to one block, and parts share out the res
 
 from typing import Any, NamedTuple
 
-from tilestore.ops.launching import Divisor, Fixed, ceil_div, launch
+from tilestore.ops.launching import WHOLE_PROCESSOR, Divisor, Fixed, ceil_div, launch
 from tilestore.ops.rows import Work
 from tilestore.ops.updates import Updates
 from tilestore.runtime.plan import Machine, Plan
 
-THREADS = 1024
-MOST_UPDATES = 32 * THREADS  # a thread notes which of its updates are the block's in one word
-AGG = True
+MOST_UPDATES = (
+    32 * WHOLE_PROCESSOR
+)  # a thread notes which of its updates are the block's in one word
 SLOTS = 4096  # of a block's hash table
+_TABLE_BYTES = 8 * SLOTS + 128  # with a counter, and its padding
 _ROWS_PER_PART = SLOTS // 2
 _LONGEST_CHUNK = 1024  # so that no float32 sum has over 4,096 terms
-_NARROWEST_STRIP = 2  # bytes, as the cache serves them
-_MOST_STRIPS = 32  # each groups the same updates again
+_NARROWEST_STRIP = 4  # threads
+_MOST_STRIPS = 24  # each groups the same updates again
 
 
 class Shares(NamedTuple):
@@ -31,33 +32,30 @@ class Shares(NamedTuple):
 
 def suits(updates: Updates, machine: Machine) -> bool:
     """Whether a block has room for all the updates, since they may all name one row."""
-    fits = _shared_bytes(updates) + 8 * SLOTS + 16 <= machine.shared_bytes
-    return fits and updates.count <= MOST_UPDATES and updates.rows < 2**32
+    if updates.count > MOST_UPDATES or updates.rows >= 2**32:
+        return False
+    return _TABLE_BYTES + _shared_bytes(updates) <= machine.shared_bytes
 
 
 def reduce(plan: Plan, updates: Updates, op: str | None) -> None:
     """Reduce each row's updates, in no fixed order. With no `op`, keep the last."""
     work, shares = _work(updates), shares_of(updates, plan.machine.processors)
-    batch = Fixed(3 if work.cut.pieces == 1 else 2)
     arrays = updates.indices, updates.values, updates.table
-    arguments = work, shares, op, updates.accumulator.name, batch, AGG, *arrays
+    arguments = work, shares, op, updates.accumulator.name, *arrays
     blocks = shares.parts * shares.strips.value
-    options: Any = {"bounds": (THREADS, 1), "shared_bytes": _shared_bytes(updates)}
-    launch(plan, "groups.reduce_groups", blocks, *arguments, **options)
+    options: Any = {"bounds": (WHOLE_PROCESSOR, 1), "shared_bytes": _shared_bytes(updates)}
+    launch(plan, "strips.reduce_groups", blocks, *arguments, **options)
 
 
 def shares_of(updates: Updates, processors: int) -> Shares:
     """As many blocks as the GPU runs at once, with as many strips as leave enough parts."""
-    work, named = _work(updates), min(updates.count, updates.rows)
+    across, named = _work(updates).threads, min(updates.count, updates.rows)
     fewest_parts = ceil_div(named, _ROWS_PER_PART)
-    strips = max(1, min(processors // fewest_parts, max(_MOST_STRIPS, 8 * processors // named)))
-    narrowest = _NARROWEST_STRIP
-    widest = THREADS // ceil_div(updates.count, _LONGEST_CHUNK)
-    threads = min(max(ceil_div(work.threads, strips), narrowest), widest, work.threads)
-    threads = max(1, threads)
-    strips = ceil_div(work.threads, threads)
+    wanted = max(1, min(processors // fewest_parts, _MOST_STRIPS))
+    widest = WHOLE_PROCESSOR // ceil_div(updates.count, _LONGEST_CHUNK)
+    strips = ceil_div(across, min(max(ceil_div(across, wanted), _NARROWEST_STRIP), widest))
     parts = max(fewest_parts, min(named, processors // strips))
-    return Shares(parts, Divisor.of(strips), Divisor.of(threads))
+    return Shares(parts, Divisor.of(strips), Divisor.of(ceil_div(across, strips)))
 
 
 def _work(updates: Updates) -> Work:
@@ -68,4 +66,6 @@ def _work(updates: Updates) -> Work:
 
 def _shared_bytes(updates: Updates) -> int:
     """A partial result for each thread, and an entry for each update."""
-    return THREADS * _work(updates).cut.held * updates.accumulator.itemsize + 4 * updates.count
+    return (
+        WHOLE_PROCESSOR * _work(updates).cut.held * updates.accumulator.itemsize + 4 * updates.count
+    )

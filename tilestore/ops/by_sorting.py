@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilestore.ops.launching import THREADS, Fixed, ceil_div, launch
+from tilestore.ops.launching import BLOCKS_PER_PROCESSOR, THREADS, ceil_div, launch
 from tilestore.ops.moving import move
 from tilestore.ops.rows import Rows
 from tilestore.ops.sorting import Entries, sort
@@ -13,7 +13,6 @@ from tilestore.ops.updates import Updates
 from tilestore.runtime.plan import Plan
 
 LONGEST_CHUNK = 32
-_BLOCKS = 4  # on each multiprocessor
 
 
 class Deferred(NamedTuple):
@@ -47,9 +46,15 @@ def reduce(plan: Plan, updates: Updates, op: str) -> None:
         chunks = ceil_div(entries.length, chunk)
         above = entries._replace(start=plan.scratch((chunks,), np.uint64), length=chunks)
         deferred = Deferred(above, section.scratch(plan, chunks, dtype))
-        work, batch = section.work(cut, entries.length, chunk), Fixed(3 if cut.pieces == 1 else 2)
-        arguments = work, op, batch, entries, values, table, deferred
-        launch(plan, "runs.reduce_runs", work.blocks(), *arguments, bounds=(THREADS, _BLOCKS))
+        work = section.work(cut, entries.length, chunk)
+        arguments = work, op, entries, values, table, deferred
+        launch(
+            plan,
+            "runs.reduce_runs",
+            work.blocks(),
+            *arguments,
+            bounds=(THREADS, BLOCKS_PER_PROCESSOR),
+        )
         return deferred
 
     deferred = level(plan, entries, values)

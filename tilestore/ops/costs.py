@@ -1,43 +1,52 @@
-"""Rough times of the ways to reduce, in picoseconds, fitted on Hopper.
+"""Rough times of the ways to reduce, in picoseconds, fitted on Hopper over many spreads of indices.
 
 Only their order matters, and near a tie either choice is good.
 """
 
 import math
 
-from tilestore.ops import sorting
+from tilestore.ops import by_grouping, by_searching, sorting
 from tilestore.ops.indices import Indices
 from tilestore.ops.launching import ceil_div
+from tilestore.ops.rows import Section, pitch
 from tilestore.ops.updates import Updates
+from tilestore.runtime.plan import Machine
 from tilestore_reference.dtypes import PACKED_BYTES, float32
 
-_LAUNCH = 3_500_000
+_LAUNCH = 4_500_000  # mostly the host's
 _BYTE = 0.27  # streamed to or from device memory
+
 _SECTOR = 32  # bytes; the cache serves one sector for each atomic
 _CACHED_SECTOR, _UNCACHED_SECTOR, _RANDOM_ACCESS = 15, 25, 30
 _CACHE_BYTES = 32 << 20  # what stays in the cache while the updates stream through it
 _THREAD_VISIT = 4  # one thread's look at one index
 _UNPADDED = 3.6  # what a row of three float32 costs over one of four
-_COMPARISON = 0.3
-_SORT_PASS = 10  # for each update
+_CROWDED_BYTE = 0.8  # over the cube root of the rows: the fewer, the more atomics meet
+
+_MIRROR_BYTES = 192 << 10  # which leaves the L1 cache room for the loads in flight
+_MIRRORED_UPDATE, _MIRRORED_BYTE, _FOLDED_BYTE = 3, 0.2, 0.7
+
+# These three are within one block.
+_SCANNED_UPDATE, _GROUPED_UPDATE, _GROUPED_ELEMENT = 220, 300, 55
+_POPULAR_SHARE = 0.2  # of the updates, that we expect to name one row
+
+_SEARCHED_ELEMENT, _COMPARISON, _SORT_PASS = 0.15, 0.2, 20
+_RUN_ACCESS, _RUN_BYTE, _RUN_ELEMENT = 12, 0.15, 0.5
 
 
-def of_atomics(updates: Updates) -> float:
+def of_atomics(updates: Updates, machine: Machine) -> float:
     """Atomics on the table itself."""
-    row_bytes = updates.section.width * updates.table.start.dtype.itemsize
+    sizes = updates.indices, updates.section, updates.table.start.dtype.itemsize
     unpadded = updates.count * _UNPADDED * gains_by_padding(updates)
-    return _LAUNCH + _of_updates(updates, row_bytes) + unpadded
+    return _LAUNCH + min(_of_elected(*sizes) + unpadded, _of_mirror(*sizes, machine))
 
 
-def of_float32_sums(updates: Updates) -> float:
+def of_float32_sums(updates: Updates, machine: Machine) -> float:
     """Atomics on float32 rows that must be cleared and folded in."""
-    copy = updates.rows * (12 * updates.section.size + 8) * _BYTE
-    return 3 * _LAUNCH + _of_updates(updates, 4 * pitch(updates.section.width)) + copy
-
-
-def pitch(width: int) -> int:
-    """The elements in a row of float32 sums. Padding to whole vectors needs fewer atomics."""
-    return width if width < 3 else 4 * ceil_div(width, 4)
+    padded = Section(updates.section.slabs, pitch(updates.section.width))
+    copy = updates.rows * (8 * padded.size + 4 * updates.section.size + 8) * _BYTE
+    sizes = updates.indices, padded, float32.itemsize
+    return 4 * _LAUNCH + min(_of_elected(*sizes), _of_mirror(*sizes, machine)) + copy
 
 
 def gains_by_padding(updates: Updates) -> bool:
@@ -45,9 +54,30 @@ def gains_by_padding(updates: Updates) -> bool:
     return updates.table.start.dtype == float32 and updates.section.width == 3
 
 
-def _of_updates(updates: Updates, row_bytes: int) -> float:
-    times = _by_bands(updates.indices, row_bytes, ceil_div(row_bytes, PACKED_BYTES))
-    return updates.count * math.prod(updates.section.slabs) * min(times.values())
+def mirror_rows(section: Section, itemsize: int, machine: Machine) -> int:
+    """The most rows that a mirror holds. Only with single columns does a block keep to a slab."""
+    room = min(_MIRROR_BYTES, machine.shared_bytes)
+    return 0 if section.slabs and section.width > 1 else room // (pitch(section.width) * itemsize)
+
+
+def mirror_pays(indices: Indices, section: Section, itemsize: int, machine: Machine) -> bool:
+    """Whether a stand-in for every cell is quicker than elected ones."""
+    return _of_mirror(indices, section, itemsize, machine) < _of_elected(indices, section, itemsize)
+
+
+def _of_mirror(indices: Indices, section: Section, itemsize: int, machine: Machine) -> float:
+    if indices.rows > mirror_rows(section, itemsize, machine):
+        return math.inf
+    slabs, row_bytes = math.prod(section.slabs), pitch(section.width) * itemsize
+    folds = max(slabs, machine.processors) * indices.rows * row_bytes * _FOLDED_BYTE
+    return indices.length * slabs * (_MIRRORED_UPDATE + row_bytes * _MIRRORED_BYTE) + folds
+
+
+def _of_elected(indices: Indices, section: Section, itemsize: int) -> float:
+    row_bytes = section.width * itemsize
+    times = _by_bands(indices, row_bytes, ceil_div(row_bytes, PACKED_BYTES))
+    crowding = row_bytes * _CROWDED_BYTE / math.cbrt(indices.rows)
+    return indices.length * math.prod(section.slabs) * (min(times.values()) + crowding)
 
 
 def bands(indices: Indices, row_bytes: int, threads: int) -> int:
@@ -70,15 +100,53 @@ def _by_bands(indices: Indices, row_bytes: int, threads: int) -> dict[int, float
     }
 
 
-def of_sorting(updates: Updates) -> float:
-    """The sort, a read of each update, and a read and a write of each row that they may name."""
+def of_grouping(updates: Updates, machine: Machine) -> float:
+    """Each wave of blocks scans the indices, and waits for the one with the most updates."""
+    if not by_grouping.suits(updates, machine):
+        return math.inf
+    shares = by_grouping.shares_of(updates, machine.processors)
+    waves = ceil_div(shares.parts * shares.strips.value, machine.processors)
+    most = updates.count * (1 / shares.parts + _POPULAR_SHARE)
+    each = _GROUPED_UPDATE + updates.section.size / shares.strips.value * _GROUPED_ELEMENT
+    return _LAUNCH + waves * (updates.count * _SCANNED_UPDATE + most * each) + _of_runs(updates)
+
+
+def of_overwriting(updates: Updates) -> float:
+    """Finding the last update of each row in a pass of its own, and copying those."""
+    size = updates.values.start.dtype.itemsize + updates.table.start.dtype.itemsize
+    return 4 * _LAUNCH + min(updates.count, updates.rows) * updates.section.size * size * _BYTE
+
+
+def of_searching(updates: Updates, machine: Machine) -> float:
+    """Each update, for each element of its row, looks at all the others."""
+    if updates.count > by_searching.MOST_UPDATES:
+        return math.inf
+    return _LAUNCH + updates.count**2 * updates.section.size * _SEARCHED_ELEMENT
+
+
+def of_sorting(updates: Updates, machine: Machine) -> float:
+    """The sort, and a few levels of reducing its runs."""
     if updates.count > sorting.MOST_UPDATES:
         return math.inf
-    width, slabs = updates.section.width, updates.section.size // updates.section.width
     passes = ceil_div(updates.rows.bit_length(), sorting.DIGIT_BITS)
+    if updates.count <= sorting.FEW:
+        return 5 * _LAUNCH + updates.count**2 * _COMPARISON + _of_runs(updates)
+    return (5 + 2 * passes) * _LAUNCH + updates.count * passes * _SORT_PASS + _of_runs(updates)
+
+
+def _of_runs(updates: Updates) -> float:
+    """A read of each update, and a read and a write of each row that they may name."""
+    width, slabs = updates.section.width, math.prod(updates.section.slabs)
     named = min(1, updates.rows / updates.count)
     sizes = updates.values.start.dtype.itemsize + 2 * named * updates.table.start.dtype.itemsize
-    each = slabs * max(_RANDOM_ACCESS * (1 + named), width * sizes * _BYTE)
-    if updates.count <= sorting.FEW:
-        return 3 * _LAUNCH + updates.count * (each + updates.count * _COMPARISON)
-    return (5 + 2 * passes) * _LAUNCH + updates.count * (each + passes * _SORT_PASS)
+    each = _RUN_ACCESS * (1 + named) + width * (sizes * _RUN_BYTE + _RUN_ELEMENT)
+    return updates.count * slabs * each
+
+
+OF = {
+    "atomics": of_atomics,
+    "sums": of_float32_sums,
+    "grouping": of_grouping,
+    "searching": of_searching,
+    "sorting": of_sorting,
+}

@@ -134,6 +134,11 @@ class Section:
         return *self.slabs, rows, self.width
 
 
+def pitch(width: int) -> int:
+    """The elements in a row of sums of our own. Padding it to fours lets a thread take four."""
+    return width if width < 3 else 4 * ceil_div(width, 4)
+
+
 def dense_rows(array: Operand) -> Rows:
     """A contiguous array of the shape that `Section.shape` gives."""
     return Rows.of(array, array.shape[-1], 1, array.strides[:-2])

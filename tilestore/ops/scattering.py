@@ -1,9 +1,9 @@
 """`scatter`, `scatter_add` and `scatter_reduce`, and the choice of how to run them.
 
-There are three ways. `by_atomics` sends each update straight to its row, which suits narrow rows.
-`by_sorting` brings a row's updates together and writes it once, which suits wide ones and has one
-fixed order. `by_searching` does that in one launch for a tiny call. Skew slows none of them much,
-so the choice needs only shapes and never waits for the GPU.
+`by_atomics` sends each update straight to its row, which suits narrow rows. `by_sorting` brings a
+row's updates together and writes it once, which suits wide ones and has one fixed order. For few
+updates, `by_grouping` does that in one launch, and `by_searching` in one launch and a fixed order.
+The choice needs only shapes, so it never waits for the GPU.
 """
 
 from collections.abc import Callable
@@ -103,12 +103,14 @@ def _plan_overwrite(plan: Plan, **arguments: Any) -> None:
     ways: dict[str, Strategy] = {
         "atomics": by_atomics.overwrite,
         "sorting": by_sorting.overwrite,
-        "searching": partial(by_searching.reduce, op=None),
         "grouping": partial(by_grouping.reduce, op=None),
     }
-    # Atomics need a word for each row, and one more launch than the shortest sort.
-    dense = updates.count > 1024 and updates.rows <= 16 * updates.count + 2**20
-    _choose(plan, updates, ways, "atomics" if dense else "sorting")
+    times = {"grouping": costs.of_grouping(updates, plan.machine)}
+    if updates.rows <= 16 * updates.count + 2**20:  # since atomics need a word for each row
+        times["atomics"] = costs.of_overwriting(updates)
+    else:
+        times["sorting"] = costs.of_sorting(updates, plan.machine)
+    _choose(plan, updates, ways, min(times, key=times.__getitem__))
 
 
 def _plan_reduction(
@@ -118,26 +120,22 @@ def _plan_reduction(
     if not (updates := _updates(plan, table, **arguments)):
         return
     float_sum = op == "add" and is_float(table.dtype)
-    in_float32 = float_sum and table.dtype.itemsize == 2
     ways: dict[str, Strategy] = {"sorting": partial(by_sorting.reduce, op=op)}
-    times = {"sorting": costs.of_sorting(updates)}
-    if table.dtype in ATOMIC_TYPES[op] and not (deterministic and float_sum):
-        if not in_float32:
-            ways["atomics"] = partial(by_atomics.reduce, op=op)
-            times["atomics"] = costs.of_atomics(updates)
-        if in_float32 or (float_sum and costs.gains_by_padding(updates)):
-            ways["sums"] = by_atomics.add_in_float32
-            times["sums"] = costs.of_float32_sums(updates)
-    if not (deterministic and float_sum):
+    if deterministic and float_sum:
+        ways["searching"] = by_searching.add
+    else:
         ways["grouping"] = partial(by_grouping.reduce, op=op)
-    if "atomics" not in ways:  # which take one launch already
-        ways["searching"] = partial(by_searching.reduce, op=op)
-    _choose(plan, updates, ways, min(times, key=times.__getitem__))
+        if table.dtype in ATOMIC_TYPES[op]:
+            in_float32 = float_sum and table.dtype.itemsize == 2
+            if not in_float32:
+                ways["atomics"] = partial(by_atomics.reduce, op=op)
+            if in_float32 or (float_sum and costs.gains_by_padding(updates)):
+                ways["sums"] = by_atomics.add_in_float32
+    _choose(plan, updates, ways, min(ways, key=lambda way: costs.OF[way](updates, plan.machine)))
 
 
-def _choose(plan: Plan, updates: Updates, ways: dict[str, Strategy], usual: str) -> None:
-    """Plan the `usual` way, unless the call is tiny, and have the others' kernels loaded."""
-    chosen = "searching" if "searching" in ways and by_searching.suits(updates) else usual
+def _choose(plan: Plan, updates: Updates, ways: dict[str, Strategy], chosen: str) -> None:
+    """Plan the `chosen` way, and have the others' kernels loaded."""
     plan.family = *ways, updates.form
     ways[chosen](plan, updates)
     for name, way in ways.items():

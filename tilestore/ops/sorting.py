@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilestore.ops.indices import Indices
-from tilestore.ops.launching import THREADS, Fixed, ceil_div, launch
+from tilestore.ops.launching import BLOCKS_PER_PROCESSOR, THREADS, Fixed, ceil_div, launch
 from tilestore.runtime.plan import Plan
 
 FEW = 8192  # up to here, comparing every pair in one launch beats the passes of a radix sort
@@ -16,7 +16,6 @@ DIGIT_BITS = 8  # so that a block has one thread for each digit
 FAN_BITS, LEVELS = 3, 3  # blocks' digit counts are summed in a tree of this shape
 ENTRIES_PER_WARP = 4  # when comparing every pair
 ENTRIES_PER_THREAD = 8  # in a tile of the radix sort
-_BLOCKS = 4  # on each multiprocessor
 
 
 class Entries(NamedTuple):
@@ -65,7 +64,7 @@ def _by_digits(plan: Plan, indices: Indices, shift: int) -> Entries:
     passes = ceil_div(indices.rows.bit_length(), DIGIT_BITS)
     bits = ceil_div(indices.rows.bit_length(), passes)
     tile = THREADS * ENTRIES_PER_THREAD
-    most_blocks = min(_BLOCKS * plan.machine.processors, 1 << FAN_BITS * LEVELS)
+    most_blocks = min(BLOCKS_PER_PROCESSOR * plan.machine.processors, 1 << FAN_BITS * LEVELS)
     span = tile * ceil_div(indices.length, tile * most_blocks)
     blocks = ceil_div(indices.length, span)
     nodes = [ceil_div(blocks, 1 << FAN_BITS * level) for level in range(LEVELS)]
@@ -77,7 +76,9 @@ def _by_digits(plan: Plan, indices: Indices, shift: int) -> Entries:
         tree = tuple(counts[turn * LEVELS :][:LEVELS])
         digit, target = Digit(shift + turn * bits, (1 << bits) - 1, span, tree), buffers[turn % 2]
         for kernel in ("sort.count_digits", "sort.place_by_digit"):
-            launch(plan, kernel, blocks, source, target, digit, bounds=(THREADS, _BLOCKS))
+            launch(
+                plan, kernel, blocks, source, target, digit, bounds=(THREADS, BLOCKS_PER_PROCESSOR)
+            )
         source = target
     return source
 

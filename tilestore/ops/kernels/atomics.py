@@ -11,23 +11,18 @@ import numpy as np
 from tilestore import device as td
 from tilestore.compiler.control import Variable, branch, counting, when
 from tilestore.compiler.values import Value, cast, every, maximum, minimum, select
-from tilestore.ops.by_atomics import (
-    MIRROR_THREADS,
-    NEGATIVE_ZERO,
-    SPILL_BITS,
-    Band,
-    Shelter,
-    Spills,
-)
+from tilestore.ops.accumulating import BATCH, Band, Shelter, Spills
+from tilestore.ops.by_atomics import NEGATIVE_ZERO, SPILL_BITS
 from tilestore.ops.indices import Indices
 from tilestore.ops.kernels.indices import mixed, row_at
 from tilestore.ops.kernels.stand_ins import Elected, Mirror, StandIns
 from tilestore.ops.kernels.tasks import Task, block_start, identity, thread
-from tilestore.ops.launching import THREADS
+from tilestore.ops.launching import THREADS, WHOLE_PROCESSOR
 from tilestore.ops.rows import Rows, Work
 from tilestore_reference.dtypes import float32, float64
 
 _NO_OWNER = np.uint32(NEGATIVE_ZERO).view(np.int32)
+_RUN_SPREAD = 16  # of a dozen sorted updates, up to which duplicates are common
 # The native float32 add flushes subnormals. A term this large can neither make one nor notice one.
 _SAFE_TERM = np.float32(2.0**-101).view(np.uint32)
 
@@ -35,10 +30,9 @@ _SAFE_TERM = np.float32(2.0**-101).view(np.uint32)
 def accumulate(
     work: Work,
     op: str,
-    batch: int,
     shelter: Shelter,
     band: Band,
-    flushes: bool,
+    keeps_subnormals: bool,
     indices: Indices,
     values: Rows | None,
     target: Rows,
@@ -48,18 +42,26 @@ def accumulate(
 
     Where a thread's lanes run past the end of the row, the target is padded to take them.
     """
-    size = MIRROR_THREADS if shelter.is_mirror else THREADS
+    size = WHOLE_PROCESSOR if shelter.is_mirror else THREADS
     task = Task(work, block_start(size, work.threads) + thread())
     dtype, nothing = target.start.dtype, identity(op, target.start.dtype)
     inside = [task.has(lane // work.cut.lanes) for lane in range(work.cut.held)]
-    apply_global = _add_keeping_subnormals if flushes else partial(_atomic, op)
+    apply_global = _add_keeping_subnormals if keeps_subnormals else partial(_atomic, op)
+
+    # Teams abreast must agree on who takes what, so they all judge by the same few indices.
+    neighbours = task.team & task.step - 1
+    spread = _spread(indices, task.first - neighbours)
+    # Along runs of one row, a thread takes neighbouring updates, and sends them as one.
+    in_runs = not shelter.is_mirror and spread <= _RUN_SPREAD
+    task.first += select(in_runs, neighbours * (BATCH - 1), 0)
+    gap = select(in_runs, 1, task.step)
+    low, high = _share_of(band, spread, indices.rows)
+    task.stop = select(low < high, task.stop, 0)
 
     def batch_from(first: Value) -> list[Value]:
-        return [first + turn * task.step for turn in range(batch)]
+        return [first + turn * gap for turn in range(BATCH)]
 
     first_rows = [row_at(indices, i, i < task.stop) for i in batch_from(task.first)]
-    low, high = _share_of(band, first_rows, indices.rows)
-    task.stop = select(low < high, task.stop, 0)
     stand_ins: StandIns
     if shelter.is_mirror:
         stand_ins = Mirror(task, target, op, indices.rows, shelter.copies)
@@ -93,20 +95,22 @@ def accumulate(
     # A thread carries its terms along for as long as its next update is to the same row.
     carried = [Variable(nothing) for _ in range(work.cut.held)]
     ahead = [Variable(ours(row)) for row in first_rows]
-    with counting(task.first, task.stop, task.step * batch) as first:
+    with counting(task.first, task.stop, task.step * BATCH) as first:
         items, rows = batch_from(first), [row.value for row in ahead]
         loads = [
             values and task.load(values, item, row < indices.rows, once=True)
             for item, row in zip(items, rows, strict=True)
         ]
-        later = [row_at(indices, i, i < task.stop, True) for i in batch_from(items[-1] + task.step)]
+        later = [
+            row_at(indices, i, i < task.stop, True) for i in batch_from(first + task.step * BATCH)
+        ]
         for variable, row in zip(ahead, later, strict=True):
             variable.value = ours(row)
         for item, loaded, (row, following) in zip(
             items, loads, pairwise([*rows, ahead[0].value]), strict=True
         ):
             new = loaded.elements(dtype) if loaded else [item.astype(dtype)]
-            if flushes:  # any term will do for padding, but a zero would take the slow way
+            if keeps_subnormals:  # any term will do for padding, but a zero would take the slow way
                 new = [select(exists, x, 1) for exists, x in zip(inside, new, strict=True)]
             terms = [td.combine(op, old.value, x) for old, x in zip(carried, new, strict=True)]
             for old, term in zip(carried, terms, strict=True):
@@ -116,13 +120,18 @@ def accumulate(
     stand_ins.fold(apply_global)
 
 
-def _share_of(band: Band, first_rows: Sequence[Value], rows: Value) -> tuple[Value, Value]:
+def _spread(indices: Indices, start: Value) -> Value:
+    """How far apart the rows of a dozen neighbouring updates are."""
+    rows = [row_at(indices, minimum(start + i, indices.length - 1)) for i in range(0, 13, 4)]
+    return reduce(maximum, rows) - reduce(minimum, rows)
+
+
+def _share_of(band: Band, spread: Value, rows: Value) -> tuple[Value, Value]:
     """The range of rows that this thread updates in this launch.
 
     Sorted indices stay in the cache anyway. So a thread whose first rows are close together does
     all its work with the first band, and reads no further with the others.
     """
-    spread = reduce(maximum, first_rows) - reduce(minimum, first_rows)
     is_local = spread < band.height // 64
     return (
         select(is_local, 0, band.low),

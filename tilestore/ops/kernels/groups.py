@@ -1,4 +1,4 @@
-"""Group a block's own updates by row in shared memory, and reduce each group.
+"""Find a block's own updates, and group them by row in shared memory.
 
 A hash table gives each row a slot, and a counting sort by slot makes its updates one run of
 entries. Rows that find no slot wait for another round, which well-spread rows never need.
@@ -13,89 +13,53 @@ import numpy as np
 from tilestore import device as td
 from tilestore.compiler.control import Variable, branch, counting, loop, when
 from tilestore.compiler.dynamic_shared import allocate_dynamic
-from tilestore.compiler.inline_ptx import any_in_block, barrier, ptx
-from tilestore.compiler.values import Value, constant, maximum, minimum, select
-from tilestore.compiler.warps import WARP, popcount
-from tilestore.ops.by_grouping import MOST_UPDATES, SLOTS, THREADS, Shares
+from tilestore.compiler.inline_ptx import barrier, ptx
+from tilestore.compiler.values import Value, constant, minimum, select
+from tilestore.ops.by_grouping import SLOTS
 from tilestore.ops.indices import Indices
-from tilestore.ops.kernels.indices import GOLDEN, entry_at, mixed, position_of, row_at, row_of
-from tilestore.ops.kernels.runs import Chunk, fold_runs
-from tilestore.ops.kernels.tasks import Task, block, divide, thread
-from tilestore.ops.rows import Rows, Work
+from tilestore.ops.kernels.indices import GOLDEN, entry_at, mixed, row_at, row_of
+from tilestore.ops.kernels.tasks import thread
+from tilestore.ops.launching import WHOLE_PROCESSOR
 from tilestore.ops.sorting import Entries
-from tilestore_reference.dtypes import PACKED_BYTES, element_type
+from tilestore_reference.dtypes import PACKED_BYTES
 
 _WORD = np.dtype(np.uint32)
 _FREE = _WORD.type(2**32 - 1)
 _HALF = 16  # bits; an entry is a slot and a position, and a tally is a run's start and its end
 _PROBES = 32
 _SCANNED = 8  # indices that a thread loads at once
-_SHORTEST_CHUNK = 3
 
 
-def reduce_groups(
-    work: Work,
-    shares: Shares,
-    op: str | None,
-    total_type: str,
-    batch: int,
-    agg: bool,
-    indices: Indices,
-    values: Rows,
-    table: Rows,
-) -> None:
-    """Reduce the updates of this block's part of the rows, in its strip of the columns."""
-    dtype, integer = element_type(total_type), indices.length.dtype
-    part, strip = divide(block().astype(integer), shares.strips)
-    team, member = divide(thread().astype(integer), shares.threads)
-    teams, _ = divide(constant(THREADS, integer), shares.threads)
-    task = Task(work, strip * shares.threads.value + member)
-    partials = td.address(td.dynamic_shared((work.cut.held, THREADS), dtype))
-    groups = Groups(indices, keeps_last=op is None)
-    groups.agg = agg
-
-    pending = Variable(_owned(indices, part, shares.parts))
-    with loop() as leave_if:
-        pending.value ^= groups.collect(pending.value)
-        entries = groups.entries()
-        size = maximum((entries.length + teams - 1) // teams, _SHORTEST_CHUNK)
-        fence = select(task.exists, team * size, entries.length)
-        if op is None:
-            _copy(
-                task, groups, entries, fence, minimum(fence + size, entries.length), values, table
-            )
-        else:
-            with when(entries.length > 0):
-                start, end = groups.run_at(entries, fence)
-                chunk = Chunk(
-                    _moved(groups, entries, fence, size),
-                    _moved(groups, entries, fence + size, size),
-                    (fence < entries.length) & (end > fence + size),
-                )
-                arguments = batch, entries, chunk, values, table, groups.row
-                totals = fold_runs(task, op, dtype, *arguments)
-                with when(any_in_block(chunk.is_long)):
-                    later = select(chunk.is_long, (end - 1 - fence) // size - 1, -1)
-                    totals = _gathered(op, totals, partials, team, teams, later, shares)
-                    is_first = chunk.is_long & (start > fence - size)
-                    with when(is_first):
-                        row = groups.row(row_of(entries, entries.start[fence]))
-                        task.store(table, row, task.load(table, row, is_first).combined(op, totals))
-        leave_if(~any_in_block(pending.value != 0))
+def owned_updates(indices: Indices, part: Value, parts: Value) -> Value:
+    """Bit i says whether this thread's update in the block's turn i names a row of this part."""
+    owned, first = Variable(constant(0, _WORD)), thread().astype(indices.length.dtype)
+    with counting(first, indices.length, _SCANNED * WHOLE_PROCESSOR) as at:
+        positions = [at + i * WHOLE_PROCESSOR for i in range(_SCANNED)]
+        rows = [row_at(indices, position, position < indices.length) for position in positions]
+        found = constant(0, _WORD)
+        for i, row in enumerate(rows):
+            # Multiples of the golden ratio deal out neighbouring rows evenly.
+            owner = ptx("mul.hi.u32", _WORD, row.astype(_WORD) * GOLDEN, parts.astype(_WORD))
+            found |= ((row < indices.rows) & (owner == part.astype(_WORD))).astype(_WORD) << i
+        owned.value |= found << at.astype(_WORD) // WHOLE_PROCESSOR
+    return owned.value
 
 
 class Groups:
-    """A block's hash table of rows, and the entries of their updates: all, or only the last."""
+    """A block's hash table of rows, and the entries of their updates: all, or only the last.
+
+    The entries take the rest of the launch's shared memory.
+    """
 
     def __init__(self, indices: Indices, keeps_last: bool) -> None:
         self.indices, self.keeps_last = indices, keeps_last
         self.rows, self.tallies = (td.address(td.shared(SLOTS, _WORD)) for _ in range(2))
         self.length = td.address(td.shared(1, _WORD))
-        self.list = td.raw_address(allocate_dynamic(4 * MOST_UPDATES, PACKED_BYTES), _WORD)
+        self.list = td.raw_address(allocate_dynamic(0, PACKED_BYTES), _WORD)
 
     def collect(self, pending: Value) -> Value:
         """Group the updates that each thread has `pending`, and say which ones found a slot."""
-        slots = [first + thread() for first in range(0, SLOTS, THREADS)]
+        slots = [first + thread() for first in range(0, SLOTS, WHOLE_PROCESSOR)]
         for slot in slots:
             self.rows[slot], self.tallies[slot] = _FREE, 0
         with when(thread() == 0):
@@ -125,7 +89,7 @@ class Groups:
 
         if not self.keeps_last:
             with self._each(taken.value) as (_, position, slot):
-                place = _next(self.tallies.offset(slot), slot, self.agg) & (1 << _HALF) - 1
+                place = self.tallies.fetch("add", slot, 1, scope="block") & (1 << _HALF) - 1
                 self.list[place] = slot << _HALF | position.astype(_WORD)
             barrier()
         return taken.value
@@ -152,7 +116,7 @@ class Groups:
             leave_if(left.value == 0)
             turn = ptx("bfind.u32", _WORD, left.value)
             left.value ^= 1 << turn
-            position = (turn * THREADS + thread().bits).astype(self.indices.length.dtype)
+            position = (turn * WHOLE_PROCESSOR + thread().bits).astype(self.indices.length.dtype)
             yield 1 << turn, position, self._slot(row_at(self.indices, position).astype(_WORD))
 
     def _slot(self, row: Value) -> Value:
@@ -168,87 +132,3 @@ class Groups:
             probes.value += 1
             leave_if((found.value < SLOTS) | (probes.value == _PROBES))
         return found.value
-
-
-def _next(tally: td.Address, slot: Value, agg: bool) -> Value:
-    """Count one more, and return the count before. Lanes with one slot share an atomic."""
-    if not agg:
-        return tally.fetch("add", 0, 1, scope="block")
-    peers = ptx(
-        "match.any.sync.b32", _WORD, slot, ptx("activemask.b32", _WORD, warp=True), warp=True
-    )
-    earlier = popcount(peers >> (thread() & WARP - 1).bits) - 1
-    add = partial(tally.fetch, "add", 0, popcount(peers), scope="block")
-    first = branch(earlier == 0, add, lambda: peers)
-    leader = ptx("bfind.u32", _WORD, peers)
-    return ptx("shfl.sync.idx.b32", _WORD, first, leader, WARP - 1, peers, warp=True) + earlier
-
-
-def _owned(indices: Indices, part: Value, parts: Value) -> Value:
-    """Bit i says whether the update at `i * THREADS + thread()` names a row of this part."""
-    owned = Variable(constant(0, _WORD))
-    with counting(thread().astype(indices.length.dtype), indices.length, _SCANNED * THREADS) as at:
-        positions = [at + i * THREADS for i in range(_SCANNED)]
-        rows = [row_at(indices, position, position < indices.length) for position in positions]
-        found = constant(0, _WORD)
-        for i, row in enumerate(rows):
-            # Multiples of the golden ratio deal out neighbouring rows evenly.
-            owner = ptx("mul.hi.u32", _WORD, row.astype(_WORD) * GOLDEN, parts.astype(_WORD))
-            found |= ((row < indices.rows) & (owner == part.astype(_WORD))).astype(_WORD) << i
-        owned.value |= found << at.astype(_WORD) // THREADS
-    return owned.value
-
-
-def _moved(groups: Groups, entries: Entries, fence: Value, size: Value) -> Value:
-    """Where the chunk at a fence starts, by the rule of `runs`."""
-    start, end = groups.run_at(entries, fence)
-    in_long_run = select(end > fence + size, fence, end)
-    moved = select(start <= fence - size, in_long_run, start)
-    return select(fence < entries.length, moved, entries.length)
-
-
-def _gathered(
-    op: str,
-    totals: list[Value],
-    partials: td.Address,
-    team: Value,
-    teams: Value,
-    later: Value,
-    shares: Shares,
-) -> list[Value]:
-    """A team's `totals` combined with those of so many `later` teams, in a tree.
-
-    At each distance, the teams in the left half of twice that hear from the first in the right.
-    """
-    sums, distance = [Variable(total) for total in totals], Variable(constant(1, team.dtype))
-    with loop() as leave_if:
-        with when((later >= 0) & (team & -team == distance.value)):
-            for lane, total in enumerate(sums):
-                partials[lane * THREADS + thread()] = total.value
-        barrier()
-        gap = (team | distance.value - 1) + 1 - team
-        with when((team & distance.value == 0) & (gap <= later)):
-            for lane, total in enumerate(sums):
-                heard = partials[lane * THREADS + thread() + gap * shares.threads.value]
-                total.value = td.combine(op, total.value, heard)
-        distance.value *= 2
-        leave_if(distance.value >= teams)
-    return [total.value for total in sums]
-
-
-def _copy(
-    task: Task,
-    groups: Groups,
-    entries: Entries,
-    start: Value,
-    stop: Value,
-    values: Rows,
-    table: Rows,
-) -> None:
-    with counting(start, stop, _SHORTEST_CHUNK) as first:
-        places = [first + i for i in range(_SHORTEST_CHUNK)]
-        found = [(place < stop, entry_at(entries, place)) for place in places]
-        loads = [task.load(values, position_of(entries, entry), live) for live, entry in found]
-        for (live, entry), loaded in zip(found, loads, strict=True):
-            with when(live):
-                task.store(table, groups.row(row_of(entries, entry)), loaded.elements())

@@ -32,7 +32,6 @@ class Chunk(NamedTuple):
 def reduce_runs(
     work: Work,
     op: str,
-    batch: int,
     entries: Entries,
     values: Rows,
     table: Rows,
@@ -50,9 +49,7 @@ def reduce_runs(
         stop = _moved_fence(entries, work.turns, fences[2], rows[2], spans[1], spans[2])
         is_long = spans[1]
 
-        totals = fold_runs(
-            task, op, dtype, batch, entries, Chunk(start, stop, is_long), values, table
-        )
+        totals = fold_runs(task, op, dtype, entries, Chunk(start, stop, is_long), values, table)
         with when(is_long):
             task.store(deferred.partials, task.team, totals)
         with when(sum(task.slab, task.place) == 0):
@@ -64,7 +61,6 @@ def fold_runs(
     task: Task,
     op: str,
     dtype: np.dtype,
-    batch: int,
     entries: Entries,
     chunk: Chunk,
     values: Rows,
@@ -73,6 +69,7 @@ def fold_runs(
 ) -> list[Value]:
     """Reduce each run of a chunk into the table, or return the totals of a long one's part."""
     start, stop, is_long = chunk
+    batch = 3 if task.cut.pieces == 1 else 2  # as many loads as the registers hold
     totals = [Variable(identity(op, dtype)) for _ in range(task.cut.held)]
     ahead = [Variable(entry_at(entries, start + i)) for i in range(batch + 1)]
     with counting(start, stop, batch) as first:

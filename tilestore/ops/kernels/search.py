@@ -1,9 +1,9 @@
-"""Reduce a block's worth of updates, with no sort and no atomics."""
+"""Sum a block's worth of updates, with no sort and no atomics."""
 
 from tilestore import device as td
 from tilestore.compiler.control import Variable, counting, when
 from tilestore.compiler.inline_ptx import barrier
-from tilestore.compiler.values import Value, constant
+from tilestore.compiler.values import constant
 from tilestore.ops.by_searching import MOST_UPDATES
 from tilestore.ops.indices import Indices
 from tilestore.ops.kernels.indices import row_at
@@ -14,20 +14,15 @@ from tilestore_reference.dtypes import element_type
 _BATCH = 8
 
 
-def reduce_matches(
-    work: Work, op: str | None, total_type: str, indices: Indices, values: Rows, table: Rows
-) -> None:
+def add_matches(work: Work, total_type: str, indices: Indices, values: Rows, table: Rows) -> None:
     """Each team takes one update. The first that names a row collects all the later ones."""
     task, dtype = Task(work), element_type(total_type)
     rows = td.address(td.shared(MOST_UPDATES, indices.rows.dtype))
     rows[thread()] = row_at(indices, thread().astype(work.items.dtype), thread() < indices.length)
     barrier()
 
-    def combined(old: Value, new: Value) -> Value:
-        return new if op is None else td.combine(op, old, new)
-
     with when(task.exists):
-        row, start = rows[task.first], identity(op or "add", dtype)
+        row, start = rows[task.first], identity("add", dtype)
         is_first = Variable(row < indices.rows)
         totals = [Variable(start) for _ in range(work.cut.held)]
         with counting(constant(0, work.items.dtype), indices.length, _BATCH) as first:
@@ -40,9 +35,7 @@ def reduce_matches(
             for wanted, update in found:
                 with when(wanted):
                     for total, value in zip(totals, update.elements(dtype), strict=True):
-                        total.value = combined(total.value, value)
+                        total.value = td.combine("add", total.value, value)
         with when(is_first.value):
-            new = [total.value for total in totals]
-            if op is not None:
-                new = task.load(table, row, is_first.value).combined(op, new)
-            task.store(table, row, new)
+            old = task.load(table, row, is_first.value)
+            task.store(table, row, old.combined("add", [total.value for total in totals]))

@@ -15,7 +15,6 @@ from tilestore.compiler.control import Variable, branch, counting, when
 from tilestore.compiler.dynamic_shared import allocate_dynamic
 from tilestore.compiler.inline_ptx import barrier
 from tilestore.compiler.values import Condition, Value, cast, maximum
-from tilestore.ops.by_atomics import MIRROR_THREADS
 from tilestore.ops.indices import Indices
 from tilestore.ops.kernels.indices import mixed, row_at
 from tilestore.ops.kernels.tasks import (
@@ -26,7 +25,7 @@ from tilestore.ops.kernels.tasks import (
     thread,
     write_piece,
 )
-from tilestore.ops.launching import THREADS
+from tilestore.ops.launching import THREADS, WHOLE_PROCESSOR
 from tilestore.ops.rows import Rows
 from tilestore_reference.dtypes import PACKED_BYTES
 
@@ -70,7 +69,7 @@ class Mirror(StandIns):
         self.cells = td.raw_address(allocate_dynamic(0, PACKED_BYTES), target.start.dtype)
         self.rows, self.copies = rows, copies.astype(np.int32)
         self.plane = (rows * task.cut.threads.value * copies).astype(np.int32)
-        with counting(thread(), self.lanes * self.plane, MIRROR_THREADS) as cell:
+        with counting(thread(), self.lanes * self.plane, WHOLE_PROCESSOR) as cell:
             self.cells[cell] = self.nothing
         barrier()
 
@@ -85,7 +84,7 @@ class Mirror(StandIns):
         barrier()
         threads = self.task.cut.threads
         cells = self.rows * threads.value * self.lanes
-        with counting(thread().astype(cells.dtype), cells, MIRROR_THREADS) as cell:
+        with counting(thread().astype(cells.dtype), cells, WHOLE_PROCESSOR) as cell:
             lane, (row, place) = cell & self.lanes - 1, divide(cell // self.lanes, threads)
             first = self._first_copy(row, place) + lane.astype(np.int32) * self.plane
             total, column = Variable(self.nothing), place * self.lanes + lane

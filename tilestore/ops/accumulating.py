@@ -1,0 +1,119 @@
+"""Launching the kernel that applies updates with atomics, by way of stand-ins in shared memory."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tilestore.ops import costs
+from tilestore.ops.indices import Indices
+from tilestore.ops.launching import BLOCKS_PER_PROCESSOR, THREADS, WHOLE_PROCESSOR, ceil_div, launch
+from tilestore.ops.rows import Cut, Rows, Section, Work, pitch
+from tilestore.runtime.plan import Plan
+from tilestore_reference.dtypes import lane_count
+
+UNCONTENDED = 4096  # so few updates cannot queue on one row for longer than a launch takes
+BATCH = 4  # updates that a thread loads at once
+_MOST_TURNS = 256  # which bounds the float32 sum that a thread carries along a run of one row
+_SHORT_LIFE = 16  # turns, in which a block barely earns back its election
+_LIVE_BYTES = 16 << 20  # of the slabs that are under way at once, so that they stay in the cache
+_COPIED_BYTES = 128 << 10  # the most that copies of a mirror take
+
+
+class Spills(NamedTuple):
+    """float64 rows into which float32 sums are emptied, and which of them each table row owns."""
+
+    rows: Rows
+    owners: Any
+
+
+class Shelter(NamedTuple):
+    """Which cells get stand-ins in shared memory: all of them, or those that a block elects."""
+
+    is_mirror: bool
+    copies: Any  # of each such cell: a power of two, or zero
+
+
+class Band(NamedTuple):
+    """The rows that one launch updates, which are few enough to stay in the cache."""
+
+    low: Any
+    height: Any
+
+
+@dataclass(frozen=True)
+class Accumulation:
+    """Apply `op` to `target` with each row of `values`, or with its position if that is None."""
+
+    indices: Indices
+    section: Section
+    values: Rows | None
+    target: Rows
+    op: str
+    keeps_subnormals: bool = False  # which the native float32 add would flush
+    is_padded: bool = False  # whether the target's rows have room for their `pitch`
+    spills: Spills | None = None
+
+    def add_to(self, plan: Plan) -> None:
+        """Plan the quicker kind of stand-ins, and have the other's kernel loaded."""
+        sizes = self.indices, self.section, self.target.start.dtype.itemsize
+        ways = [self._through_elected]
+        if costs.mirror_rows(*sizes[1:], plan.machine):
+            ways.append(self._through_mirror)
+        ways.pop(costs.mirror_pays(*sizes, plan.machine))(plan)
+        for other in ways:
+            plan.also_load(other)
+
+    def _through_elected(self, plan: Plan) -> None:
+        rows, cut = self.indices.rows, self._vector_cut()
+        row_bytes = cut.threads.value * cut.held * self.target.start.dtype.itemsize
+        slabs = min(math.prod(self.section.slabs), max(1, _LIVE_BYTES // (rows * row_bytes)))
+        turns = self._turns(cut, THREADS, plan.machine.processors / slabs, waves=2)
+        work = self.section.work(cut, self.indices.length, turns, THREADS)
+        shelter = Shelter(False, int(self.indices.length > UNCONTENDED))
+        height = ceil_div(rows, costs.bands(self.indices, row_bytes, cut.threads.value))
+        for low in range(0, rows, height):
+            self._launch(plan, work, shelter, Band(low, height), (THREADS, BLOCKS_PER_PROCESSOR))
+
+    def _through_mirror(self, plan: Plan) -> None:
+        """One block on each multiprocessor, which keeps to one slab."""
+        section, rows, width = self.section, self.indices.rows, pitch(self.section.width)
+        cut = section.adjacent_cut(min(4, width), self.values or self.target)
+        processors = plan.machine.processors / math.prod(section.slabs)
+        turns = self._turns(cut, WHOLE_PROCESSOR, processors, waves=1)
+        work = section.work(cut, self.indices.length, turns, WHOLE_PROCESSOR, whole=True)
+        size = rows * width * self.target.start.dtype.itemsize
+        fitting = min(_COPIED_BYTES, plan.machine.shared_bytes) // size
+        copies = 1 << min(32, max(1, fitting)).bit_length() - 1
+        shelter, bounds = Shelter(True, copies), (WHOLE_PROCESSOR, 1)
+        self._launch(plan, work, shelter, Band(0, rows), bounds, copies * size)
+
+    def _vector_cut(self) -> Cut:
+        """A 16-byte atomic for each thread if the target allows it, and otherwise an element."""
+        lanes, width = lane_count(self.target.start.dtype), self.section.width
+        takes_vectors = self.target.lanes(pitch(width) if self.is_padded else width) == lanes
+        if takes_vectors and self.values and lanes <= 4 * self.values.lanes(width):
+            return self.section.adjacent_cut(lanes, self.values)
+        return self.section.cut(1)
+
+    def _turns(self, cut: Cut, block: int, processors: float, waves: int) -> int:
+        """Blocks live long, so that stand-ins pay: a slab fills its `processors` in `waves`."""
+        abreast = max(1, block // cut.threads.value).bit_length() - 1
+        teams = max(1, int(WHOLE_PROCESSOR * processors) // cut.threads.value >> abreast) << abreast
+        turns = ceil_div(self.indices.length, teams)
+        waves = max(waves if turns > _SHORT_LIFE else 1, ceil_div(turns, _MOST_TURNS))
+        return BATCH * ceil_div(turns, BATCH * waves)
+
+    def _launch(
+        self,
+        plan: Plan,
+        work: Work,
+        shelter: Shelter,
+        band: Band,
+        bounds: tuple[int, int],
+        shared_bytes: int = 0,
+    ) -> None:
+        how = work, self.op, shelter, band, self.keeps_subnormals
+        arrays = self.indices, self.values, self.target, self.spills
+        blocks = work.blocks(bounds[0])
+        name = "atomics.accumulate"
+        launch(plan, name, blocks, *how, *arrays, bounds=bounds, shared_bytes=shared_bytes)
