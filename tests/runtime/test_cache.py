@@ -80,7 +80,7 @@ from tilestore.ops.indices import indices_of
 from tilestore.runtime import cache, plan
 steps = plan.Plan(plan.Machine(1, 0), [])
 indices_of(steps, steps.scratch((9,), "i8"), 5, "padding=")
-entry, cubin = cache.machine_code(steps.steps[1], "sm_90", 13000)
+entry, cubin = cache.machine_code(steps.steps[0], "sm_90", 13000)
 print(cubin[1:4].decode(), entry in cubin, "numba" in sys.modules)
 """
     runs = [subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2)]

@@ -134,9 +134,9 @@ def test_arrays_of_two_libraries_are_ordered_both_ways():
 def test_threads_with_their_own_streams_share_nothing(library):
     def work(seed):
         with torch.cuda.stream(stream := torch.cuda.Stream()):
-            index = torch.arange(20_000, device="cuda") % 1000
-            values = torch.full((20_000, 64), seed, dtype=torch.float16, device="cuda")
-            arrays = table, *_ = values.new_zeros(1000, 64), index, values
+            index = torch.arange(40_000, device="cuda") % 2000  # enough to need scratch
+            values = torch.full((40_000, 64), seed, dtype=torch.float16, device="cuda")
+            arrays = table, *_ = values.new_zeros(2000, 64), index, values
             if library == "numba":
                 stream.synchronize()
                 arrays = [cuda.as_cuda_array(array) for array in arrays]
@@ -146,6 +146,21 @@ def test_threads_with_their_own_streams_share_nothing(library):
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(work, range(1, 9)))
+
+
+def test_a_bad_index_raises_only_in_its_own_call():
+    def work(position):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            table, good = torch.ones(4, device="cuda"), torch.zeros(10**6, dtype=int, device="cuda")
+            bad = good.clone()
+            bad[position:] = 4
+            for _ in range(20):
+                with pytest.raises(IndexError, match=rf"index\[{position}\] is 4"):
+                    ts.gather(table, bad)
+                assert ts.gather(table, good).all()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, [0, 1, 5000, 999_999]))
 
 
 def test_a_graph_replays_on_new_contents():

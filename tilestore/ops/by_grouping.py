@@ -4,10 +4,10 @@ A block owns a part of the rows and a strip of the columns, so no other block wr
 Strips keep a popular row from falling to one block, and parts share out the rest.
 """
 
+import math
 from typing import Any, NamedTuple
 
 from tilestore.ops.launching import WHOLE_PROCESSOR, Divisor, Fixed, ceil_div, launch
-from tilestore.ops.rows import Work
 from tilestore.ops.updates import Updates
 from tilestore.runtime.plan import Machine, Plan
 
@@ -39,7 +39,8 @@ def suits(updates: Updates, machine: Machine) -> bool:
 
 def reduce(plan: Plan, updates: Updates, op: str | None) -> None:
     """Reduce each row's updates, in no fixed order. With no `op`, keep the last."""
-    work, shares = _work(updates), shares_of(updates, plan.machine.processors)
+    work = updates.section.work(updates.widest_cut, 1, Fixed(1))  # as if for a single update
+    shares = shares_of(updates, plan.machine.processors)
     arrays = updates.indices, updates.values, updates.table
     arguments = work, shares, op, updates.accumulator.name, *arrays
     blocks = shares.parts * shares.strips.value
@@ -49,7 +50,8 @@ def reduce(plan: Plan, updates: Updates, op: str | None) -> None:
 
 def shares_of(updates: Updates, processors: int) -> Shares:
     """As many blocks as the GPU runs at once, with as many strips as leave enough parts."""
-    across, named = _work(updates).threads, min(updates.count, updates.rows)
+    across = math.prod(updates.section.slabs) * updates.widest_cut.threads.value
+    named = min(updates.count, updates.rows)
     fewest_parts = ceil_div(named, _ROWS_PER_PART)
     wanted = max(1, min(processors // fewest_parts, _MOST_STRIPS))
     widest = WHOLE_PROCESSOR // ceil_div(updates.count, _LONGEST_CHUNK)
@@ -58,14 +60,8 @@ def shares_of(updates: Updates, processors: int) -> Shares:
     return Shares(parts, Divisor.of(strips), Divisor.of(ceil_div(across, strips)))
 
 
-def _work(updates: Updates) -> Work:
-    """One thread for each piece of what an index selects."""
-    section = updates.section
-    return section.work(section.widest_cut(updates.values, updates.table), 1, Fixed(1))
-
-
 def _shared_bytes(updates: Updates) -> int:
     """A partial result for each thread, and an entry for each update."""
     return (
-        WHOLE_PROCESSOR * _work(updates).cut.held * updates.accumulator.itemsize + 4 * updates.count
+        WHOLE_PROCESSOR * updates.widest_cut.held * updates.accumulator.itemsize + 4 * updates.count
     )

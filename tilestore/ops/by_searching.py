@@ -9,7 +9,6 @@ MOST_UPDATES = THREADS
 
 def add(plan: Plan, updates: Updates) -> None:
     """Sum each row's updates in their order."""
-    section, values, table = updates.section, updates.values, updates.table
-    work = section.work(section.widest_cut(values, table), updates.count, Fixed(1))
-    arguments = work, updates.accumulator.name, updates.indices, values, table
+    work = updates.section.work(updates.widest_cut, updates.count, Fixed(1))
+    arguments = work, updates.accumulator.name, updates.indices, updates.values, updates.table
     launch(plan, "search.add_matches", work.blocks(), *arguments)

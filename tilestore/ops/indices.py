@@ -28,17 +28,15 @@ def indices_of(plan: Plan, index: Operand, rows: int, refusal: str | None) -> In
     if refusal is None:
         return indices
 
-    [first_invalid] = plan.filled(0x7FFFFFFF, ((1,), np.int64))
+    def error(from_end: int, read: Reader) -> Exception:
+        position = indices.length - from_end
+        value = read(line.pointer + position * indices.stride, line.dtype)
+        return bad_index(int(value), position, index.shape, rows, refusal)
+
+    alarm = plan.alarm()
     blocks = min(ceil_div(indices.length, CHECKED_PER_BLOCK), 8 * plan.machine.processors)
-    launch(plan, "indices.find_invalid", blocks, indices, first_invalid)
-
-    def verdict(read: Reader) -> None:
-        position = int(read(first_invalid.pointer, first_invalid.dtype))
-        if position < indices.length:
-            value = read(line.pointer + position * indices.stride, line.dtype)
-            raise bad_index(int(value), position, index.shape, rows, refusal)
-
-    plan.steps.append(Inspect(verdict, refusal))
+    launch(plan, "indices.find_invalid", blocks, indices, alarm)
+    plan.steps.append(Inspect(alarm.pointer, error, refusal))
     return indices
 
 

@@ -1,12 +1,13 @@
 """A scatter's arguments, as every strategy takes them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tilestore.ops.indices import Indices
-from tilestore.ops.rows import Rows, Section
+from tilestore.ops.rows import Cut, Rows, Section
 from tilestore_reference.dtypes import float32, float64, is_float
 
 
@@ -29,7 +30,12 @@ class Updates:
         """How many rows the table has."""
         return self.indices.rows
 
-    @property
+    @cached_property
+    def widest_cut(self) -> Cut:
+        """The widest pieces that both the table and the values allow."""
+        return self.section.widest_cut(self.table, self.values)
+
+    @cached_property
     def accumulator(self) -> np.dtype:
         """The type in which a row's updates are reduced, away from the table."""
         table, values = self.table.start.dtype, self.values.start.dtype

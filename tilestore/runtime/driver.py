@@ -38,6 +38,7 @@ class Gpu:
         major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR"))
         self.arch, self.overlaps_launches = f"sm_{major}{minor}", major >= 9
         self._functions: dict[Any, Any] = {}
+        self._alarms: list[int] = []  # those that are free
         self.with_alternatives: set[Any] = set()  # the plans whose alternatives are loaded
 
     @contextmanager
@@ -74,6 +75,24 @@ class Gpu:
             pool = checked(cu.cuMemPoolCreate(properties))
             checked(cu.cuMemPoolSetAttribute(pool, threshold, cu.cuuint64_t(_POOL_RESERVE)))
         return pool
+
+    def borrow_alarm(self) -> int:
+        """The address of an int64 of zero in host memory, which kernels can reach."""
+        try:
+            return self._alarms.pop()
+        except IndexError:
+            with _outside_capture():
+                address = int(checked(cu.cuMemHostAlloc(8, cu.CU_MEMHOSTALLOC_DEVICEMAP)))
+            ctypes.c_int64.from_address(address).value = 0
+            return address
+
+    def return_alarm(self, address: int, stream: int) -> int:
+        """Wait for the work now in `stream`, and give what it left in the alarm."""
+        checked(cu.cuStreamSynchronize(stream))
+        alarm = ctypes.c_int64.from_address(address)
+        value, alarm.value = alarm.value, 0
+        self._alarms.append(address)
+        return value
 
     def keep_until_done(self, stream: int, objects: list[Any]) -> None:
         """Hold `objects` until the work now in `stream` has finished, without waiting for it."""

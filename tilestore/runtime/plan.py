@@ -123,9 +123,10 @@ Reader = Callable[[Pointer, np.dtype], Any]
 
 @dataclass(frozen=True)
 class Inspect:
-    """Wait for the earlier steps, then call `verdict`, which may read elements and raise."""
+    """Wait for the earlier steps. If they set the `alarm`, raise the `error` for its value."""
 
-    verdict: Callable[[Reader], None]
+    alarm: Pointer
+    error: Callable[[int, Reader], Exception]
     alternative: str  # the option that avoids the wait
 
 
@@ -158,6 +159,10 @@ class Plan:
         self.temporaries.append(self._allocate(shape, np.dtype(dtype)))
         return self.temporaries[-1]
 
+    def alarm(self) -> Operand:
+        """An int64 for an `Inspect`, zero at first. It is in host memory, so it needs no copy."""
+        return self._allocate((1,), np.dtype(np.int64))
+
     def launch(
         self, kernel: Kernel, grid: Any, block: Any, *arguments: Any, shared_bytes: int = 0
     ) -> None:
@@ -180,6 +185,10 @@ class Plan:
     def also_load(self, planner: Callable[["Plan"], object]) -> None:
         """Have the kernels of a road not taken loaded, so that no other length compiles them."""
         self.alternatives.append(planner)
+
+    def waits(self) -> list[Inspect]:
+        """The steps that wait for the GPU."""
+        return [step for step in self.steps if isinstance(step, Inspect)]
 
     def identity(self) -> Hashable:
         """What plans have in common if their `launches` have the same kernels. It is quicker."""

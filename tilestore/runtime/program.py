@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from itertools import pairwise
 from threading import Lock
 from typing import Any
@@ -48,7 +49,7 @@ class Program:
             self.make_scratch = self.library.allocator(
                 gpu.ordinal, (self.scratch_bytes,), np.dtype("u1")
             )
-        self.waits = [step for step in plan.steps if isinstance(step, Inspect)]
+        self.waits = plan.waits()
         self.steps = [self._prepare(step, before) for before, step in pairwise([None, *plan.steps])]
         if (identity := plan.identity()) not in gpu.with_alternatives:
             for launch in plan.launches():
@@ -83,12 +84,14 @@ class Program:
         return None if result is None else self.library.publish(result, chosen)
 
     def _queue(self, arrays: Sequence[Any], addresses: list[int], stream: int) -> Any:
-        if self.waits and driver.is_capturing(stream):
-            raise RuntimeError(
-                "checking the indices waits for the GPU, which a CUDA graph cannot do; "
-                f"pass {self.waits[0].alternative}"
-            )
         slots, result = addresses + self.new_slots, None
+        for wait in self.waits:
+            if driver.is_capturing(stream):
+                raise RuntimeError(
+                    "checking the indices waits for the GPU, which a CUDA graph cannot do; "
+                    f"pass {wait.alternative}"
+                )
+            slots[wait.alarm.slot] = self.gpu.borrow_alarm()
         if self.make_result:
             slots[self.result_slot], result = self.make_result(arrays[0], stream)
         if not self.scratch_bytes:
@@ -131,11 +134,15 @@ class Program:
                 return lambda slots, stream: checked(
                     cu.cuMemsetD32Async(slots[slot] + offset, word, count, stream)
                 )
-            case Inspect(verdict):
-                return lambda slots, stream: verdict(
-                    lambda at, dtype: driver.download(slots[at.slot] + at.offset, dtype, stream)
-                )
+            case Inspect():
+                return partial(self._inspect, step)
         raise TypeError(step)
+
+    def _inspect(self, step: Inspect, slots: list[int], stream: int) -> None:
+        if value := self.gpu.return_alarm(slots[step.alarm.slot], stream):
+            raise step.error(
+                value, lambda at, dtype: driver.download(slots[at.slot] + at.offset, dtype, stream)
+            )
 
 
 def _launcher(launch: Launch, function: Any, early: bool) -> Step:

@@ -22,6 +22,8 @@ def run_simulated(context: Any, plan: Plan, arguments: Sequence[Any]) -> np.ndar
     def read(pointer: Pointer, dtype: np.dtype) -> Any:
         return np.frombuffer(ctypes.string_at(address(pointer), dtype.itemsize), dtype)[0]
 
+    for wait in plan.waits():
+        arrays[wait.alarm.slot][0] = 0
     for step in plan.steps:
         match step:
             case Launch(kernel, grid, block, shared_bytes=shared_bytes):
@@ -30,8 +32,8 @@ def run_simulated(context: Any, plan: Plan, arguments: Sequence[Any]) -> np.ndar
             case Fill(pointer, count, word):
                 words = arrays[pointer.slot].reshape(-1).view(np.uint32)
                 words[pointer.offset // 4 :][:count] = word
-            case Inspect(verdict):
-                verdict(read)
+            case Inspect(alarm, error) if value := int(arrays[alarm.slot][0]):
+                raise error(value, read)
     return None if plan.result is None else arrays[plan.result.pointer.slot]
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from tilestore import device as td
-from tilestore.compiler.control import branch, counting, when
-from tilestore.compiler.inline_ptx import special_register
+from tilestore.compiler.control import Variable, branch, counting, when
+from tilestore.compiler.inline_ptx import any_in_block, barrier, special_register
 from tilestore.compiler.values import Condition, Value, cast, constant, minimum, select
 from tilestore.device.words import regroup
 from tilestore.ops.indices import CHECKED_PER_BLOCK, Indices
@@ -56,13 +56,21 @@ def position_of(entries: Entries, entry: Value) -> Value:
     return (entry & (1 << cast(entries.shift, entry.dtype)) - 1).astype(entries.length.dtype)
 
 
-def find_invalid(indices: Indices, first_invalid: td.Address) -> None:
-    """Lower `first_invalid[0]` to the first position that holds an invalid index."""
+def find_invalid(indices: Indices, alarm: td.Address) -> None:
+    """Raise `alarm[0]` to the distance from the first invalid index to the end."""
     first = block_start(CHECKED_PER_BLOCK, indices.length) + thread()
+    found = Variable(indices.length)
     with counting(first, indices.length, special_register("nctaid.x") * CHECKED_PER_BLOCK) as start:
-        found = indices.length
-        for position in [start + i for i in reversed(range(0, CHECKED_PER_BLOCK, THREADS))]:
+        for position in [start + i for i in range(0, CHECKED_PER_BLOCK, THREADS)]:
             row = row_at(indices, position, position < indices.length)
-            found = select(row < indices.rows, found, position)
-        with when(found < indices.length):
-            first_invalid.atomic_min(0, found)
+            found.value = select(row < indices.rows, found.value, minimum(found.value, position))
+
+    # The alarm is across the bus, so a block rings it only once.
+    farthest = td.address(td.shared(1, found.value.dtype))
+    with when(thread() == 0):
+        farthest[0] = 0
+    with when(any_in_block(found.value < indices.length)):
+        farthest.atomic_max(0, indices.length - found.value, scope="block")
+        barrier()
+        with when(thread() == 0):
+            alarm.atomic_max(0, farthest[0].astype(alarm.dtype))
