@@ -68,7 +68,7 @@ SECTIONS = {
         ("min", Workload("bfloat16", 3, "zipf", 2**20)),
     ],
 }
-SLOW_US = 3_000
+SLOW_US, BATCH_US = 3_000, 2_000
 
 
 def our_call(
@@ -103,13 +103,19 @@ def check(op, table, index, values, axis, **options) -> None:
         raise AssertionError(f"{op} is wrong on a table of {table.dtype}, {tuple(table.shape)}")
 
 
+def time_batches(call: Callable[[], object], repeats: int, launches: int | None = None) -> float:
+    """`time_gpu`, by default in batches so long that starting one adds little to a short call."""
+    launches = launches or max(10, int(BATCH_US / time_gpu(call, 1)))
+    return time_gpu(call, repeats, launches)
+
+
 def timer(op, table) -> Callable[..., float]:
-    """`time_gpu`. A second min or max finds nothing to do, so there the table is put back."""
+    """`time_batches`. A second min or max finds nothing to do, so there the table is put back."""
     if op not in ("min", "max"):
-        return time_gpu
+        return time_batches
     restore = partial(table.copy_, table.clone())
     overhead = time_gpu(restore)
-    return lambda call, *counts: time_gpu(lambda: (restore(), call()), *counts) - overhead
+    return lambda call, *counts: time_batches(lambda: (restore(), call()), *counts) - overhead
 
 
 def time_peers(time_call, op, table, index, values, axis) -> dict[str, float]:

@@ -21,24 +21,30 @@ _CACHED_SECTOR, _UNCACHED_SECTOR, _RANDOM_ACCESS = 15, 25, 30
 _CACHE_BYTES = 32 << 20  # what stays in the cache while the updates stream through it
 _THREAD_VISIT = 4  # one thread's look at one index
 _UNPADDED = 3.6  # what a row of three float32 costs over one of four
-_CROWDED_BYTE = 0.8  # over the cube root of the rows: the fewer, the more atomics meet
+_SWAPPED_IN_VECTOR, _SWAPPED_ALONE = 2, 7  # a 16-bit element
+_CROWDED_BYTE = 0.6  # over the cube root of the rows: the fewer, the more atomics meet
 
 _MIRROR_BYTES = 192 << 10  # which leaves the L1 cache room for the loads in flight
-_MIRRORED_UPDATE, _MIRRORED_BYTE, _FOLDED_BYTE = 3, 0.2, 0.7
+_MIRRORED_UPDATE, _MIRRORED_BYTE, _MIRROR_BLOCK, _FOLDED_BYTE = 4.5, 0.1, 10_000, 0.6
+_CROWDED_MIRROR = 128 << 10  # bytes; with no room for copies, its atomics take twice as long
 
 # These three are within one block.
-_SCANNED_UPDATE, _GROUPED_UPDATE, _GROUPED_ELEMENT = 220, 300, 55
+_SCANNED_UPDATE, _GROUPED_UPDATE, _GROUPED_ELEMENT = 200, 800, 70
 _POPULAR_SHARE = 0.2  # of the updates, that we expect to name one row
 
-_SEARCHED_ELEMENT, _COMPARISON, _SORT_PASS = 0.15, 0.2, 20
-_RUN_ACCESS, _RUN_BYTE, _RUN_ELEMENT = 12, 0.15, 0.5
+_SEARCHED_ELEMENT, _COMPARISON, _SORT_PASS = 0.15, 0.3, 20
+_RUN_ACCESS, _RUN_BYTE, _RUN_ELEMENT = 12, 0.18, 0.6
 
 
 def of_atomics(updates: Updates, machine: Machine) -> float:
     """Atomics on the table itself."""
     sizes = updates.indices, updates.section, updates.table.start.dtype.itemsize
     unpadded = updates.count * _UNPADDED * gains_by_padding(updates)
-    return _LAUNCH + min(_of_elected(*sizes) + unpadded, _of_mirror(*sizes, machine))
+    time = _LAUNCH + min(_of_elected(*sizes) + unpadded, _of_mirror(*sizes, machine))
+    if sizes[-1] == 2:  # a min or max, by compare-and-swap
+        each = _SWAPPED_IN_VECTOR if updates.widest_cut.lanes == 8 else _SWAPPED_ALONE
+        time += updates.count * updates.section.size * each
+    return time
 
 
 def of_float32_sums(updates: Updates, machine: Machine) -> float:
@@ -69,8 +75,10 @@ def _of_mirror(indices: Indices, section: Section, itemsize: int, machine: Machi
     if indices.rows > mirror_rows(section, itemsize, machine):
         return math.inf
     slabs, row_bytes = math.prod(section.slabs), pitch(section.width) * itemsize
-    folds = max(slabs, machine.processors) * indices.rows * row_bytes * _FOLDED_BYTE
-    return indices.length * slabs * (_MIRRORED_UPDATE + row_bytes * _MIRRORED_BYTE) + folds
+    size = indices.rows * row_bytes
+    each = (_MIRRORED_UPDATE + row_bytes * _MIRRORED_BYTE) * (1 + size / _CROWDED_MIRROR)
+    blocks = max(slabs, machine.processors) * (_MIRROR_BLOCK + size * _FOLDED_BYTE)
+    return indices.length * slabs * each + blocks
 
 
 def _of_elected(indices: Indices, section: Section, itemsize: int) -> float:

@@ -14,7 +14,8 @@ from tilestore import device as td
 from tilestore.compiler.control import Variable, branch, counting, when
 from tilestore.compiler.dynamic_shared import allocate_dynamic
 from tilestore.compiler.inline_ptx import barrier
-from tilestore.compiler.values import Condition, Value, cast, maximum
+from tilestore.compiler.values import Condition, Value, cast, maximum, select
+from tilestore.compiler.warps import WARP
 from tilestore.ops.indices import Indices
 from tilestore.ops.kernels.indices import mixed, row_at
 from tilestore.ops.kernels.tasks import (
@@ -68,13 +69,16 @@ class Mirror(StandIns):
         super().__init__(task, target, op)
         self.cells = td.raw_address(allocate_dynamic(0, PACKED_BYTES), target.start.dtype)
         self.rows, self.copies = rows, copies.astype(np.int32)
+        # A warp's threads take different copies, and so must the teams if there are only a few.
+        skews = (copies < WARP) & (task.cut.threads.value & 1 == 0)
+        self.copy = thread() + select(skews, task.team, 0).astype(np.int32) & self.copies - 1
         self.plane = (rows * task.cut.threads.value * copies).astype(np.int32)
         with counting(thread(), self.lanes * self.plane, WHOLE_PROCESSOR) as cell:
             self.cells[cell] = self.nothing
         barrier()
 
     def own(self, row: Value) -> list[td.Address]:
-        first = self._first_copy(row, self.task.place) + (thread() & self.copies - 1)
+        first = self._first_copy(row, self.task.place) + self.copy
         return [self.cells.offset(first + lane * self.plane) for lane in range(self.lanes)]
 
     def covers(self, row: Value) -> Condition:
