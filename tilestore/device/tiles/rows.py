@@ -108,14 +108,10 @@ class Row:
         """Send `lanes` to a chunk that is present."""
         live = None if isinstance(self.high, int) else self.high.astype(np.int32)
 
-        def one_by_one() -> None:
-            for position, lane in enumerate(lanes):
-                with when(position < self.high):
-                    store(Run(self.at(position), self.dtype), [lane])
-
         def together() -> None:
             store(Run(self.pointer, self.dtype, self.count, live, self.aligned), lanes)
 
+        one_by_one = partial(self._write_lanes, lanes, store, lambda at: at < self.high)
         branch(self.contiguous, together, one_by_one)
 
     def write_share(
@@ -146,9 +142,14 @@ class Row:
                 end = replace(self.shifted(first), high=stop - first, aligned=False)
                 end.write(regroup(rest, self.dtype)[: self.count], store)
             else:
-                for position, lane in enumerate(lanes):
-                    with when((first <= position) & (position < stop)):
-                        store(Run(self.at(position), self.dtype), [lane])
+                self._write_lanes(lanes, store, lambda at: (first <= at) & (at < stop))
+
+    def _write_lanes(
+        self, lanes: Sequence[Value], store: Store, is_wanted: Callable[[int], Condition]
+    ) -> None:
+        for position, lane in enumerate(lanes):
+            with when(is_wanted(position)):
+                store(Run(self.at(position), self.dtype), [lane])
 
     def read(
         self, dtype: np.dtype, padding: Value | None = None, load: Load = memory.load
