@@ -12,12 +12,13 @@ from tilestore.runtime.plan import Launch, Machine, dense_strides
 from tilestore_reference.targets import shared_limit
 
 
-def planned(operation, dtype, width, count, rows):
-    arrays = [(dtype, (rows, width)), (np.int64, (count,)), (dtype, (count, width))]
+def planned(operation, dtype, width, count, rows, axis=0):
+    table, values = ((width, length) if axis else (length, width) for length in (rows, count))
+    arrays = [(dtype, table), (np.int64, (count,)), (dtype, values)]
     layouts = [
         Layout(None, 0, kind, shape, dense_strides(shape), 0, True) for kind, shape in arrays
     ]
-    options = (0, True, False)[: len(operation.options)]
+    options = (axis, True, False)[: len(operation.options)]
     return operation.plan(layouts, options, Machine(132, shared_limit(90)))
 
 
@@ -44,11 +45,25 @@ def test_the_way_follows_from_the_shapes(dtype, width, count, rows, steps):
 
 
 @pytest.mark.parametrize("operation", [_SCATTER, _SCATTER_ADD], ids=["scatter", "scatter_add"])
-@pytest.mark.parametrize(("dtype", "width"), [(np.float16, 8), (np.float32, 3), (np.int32, 1)])
+@pytest.mark.parametrize(("dtype", "width"), [("f2", 8), ("f4", 3), ("i4", 1), ("i1", 28)])
 def test_every_length_loads_the_same_kernels(operation, dtype, width):
     sizes = [(count, rows) for count in (2, 300, 9000, 10**7) for rows in (2, 10**4, 2**25)]
     plans = (planned(operation, dtype, width, *size) for size in sizes)
     assert len({frozenset(launch.kernel for launch in plan.launches()) for plan in plans}) == 1
+
+
+@pytest.mark.parametrize(("count", "rows"), [(2, 4), (16, 16), (300, 100)])
+def test_many_short_lines_need_neither_a_block_each_nor_new_kernels(count, rows):
+    plans = [planned(_SCATTER_ADD, "f4", lines, count, rows, axis=1) for lines in (2, 2**20)]
+    few, many = ({launch.kernel for launch in plan.launches()} for plan in plans)
+    assert few == many
+    [step] = plans[1].steps
+    assert step.grid[0] * step.block[0] <= 2**20 * count
+
+
+def test_too_many_updates_to_sort_are_refused():
+    with pytest.raises(ValueError, match="too many to sort"):
+        planned(_SCATTER, np.int8, 1, 2**32, 2**37)
 
 
 @pytest.mark.parametrize("operation", [_SCATTER, _SCATTER_ADD], ids=["scatter", "scatter_add"])

@@ -1,12 +1,12 @@
 """Launching the kernel that applies updates with atomics, by way of stand-ins in shared memory."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tilestore.ops import costs
 from tilestore.ops.indices import Indices
-from tilestore.ops.launching import BLOCKS_PER_PROCESSOR, THREADS, WHOLE_PROCESSOR, ceil_div, launch
+from tilestore.ops.launching import BLOCKS_PER_PROCESSOR, LARGE_BLOCK, THREADS, ceil_div, launch
 from tilestore.ops.rows import Cut, Rows, Section, Work, pitch
 from tilestore.runtime.plan import Plan
 from tilestore_reference.dtypes import lane_count
@@ -55,13 +55,15 @@ class Accumulation:
 
     def add_to(self, plan: Plan) -> None:
         """Plan the quicker kind of stand-ins, and have the other's kernel loaded."""
-        sizes = self.indices, self.section, self.target.start.dtype.itemsize
-        ways = [self._through_elected]
-        if costs.mirror_rows(*sizes[1:], plan.machine):
-            ways.append(self._through_mirror)
-        ways.pop(costs.mirror_pays(*sizes, plan.machine))(plan)
-        for other in ways:
-            plan.also_load(other)
+        section, itemsize = self.section, self.target.start.dtype.itemsize
+        if costs.mirror_pays(self.indices, section, itemsize, plan.machine):
+            self._through_mirror(plan)
+            plan.also_load(self._through_elected)
+            return
+        self._through_elected(plan)
+        if costs.mirror_rows(section, itemsize, plan.machine):
+            one_slab = replace(section, slabs=(1,) * len(section.slabs))  # each would take a block
+            plan.also_load(replace(self, section=one_slab)._through_mirror)
 
     def _through_elected(self, plan: Plan) -> None:
         rows, cut = self.indices.rows, self._vector_cut()
@@ -79,12 +81,13 @@ class Accumulation:
         section, rows, width = self.section, self.indices.rows, pitch(self.section.width)
         cut = section.adjacent_cut(min(4, width), self.values or self.target)
         processors = plan.machine.processors / math.prod(section.slabs)
-        turns = self._turns(cut, WHOLE_PROCESSOR, processors, waves=1)
-        work = section.work(cut, self.indices.length, turns, WHOLE_PROCESSOR, whole=True)
+        turns = self._turns(cut, LARGE_BLOCK, processors, waves=1)
+        work = section.work(cut, self.indices.length, turns, LARGE_BLOCK, whole=True)
         size = rows * width * self.target.start.dtype.itemsize
         fitting = min(_COPIED_BYTES, plan.machine.shared_bytes) // size
-        copies = 1 << min(32, max(1, fitting)).bit_length() - 1
-        shelter, bounds = Shelter(True, copies), (WHOLE_PROCESSOR, 1)
+        useful = (turns << work.abreast) // rows  # a block's updates to each row
+        copies = 1 << max(1, min(32, fitting, useful)).bit_length() - 1
+        shelter, bounds = Shelter(True, copies), (LARGE_BLOCK, 1)
         self._launch(plan, work, shelter, Band(0, rows), bounds, copies * size)
 
     def _vector_cut(self) -> Cut:
@@ -98,7 +101,7 @@ class Accumulation:
     def _turns(self, cut: Cut, block: int, processors: float, waves: int) -> int:
         """Blocks live long, so that stand-ins pay: a slab fills its `processors` in `waves`."""
         abreast = max(1, block // cut.threads.value).bit_length() - 1
-        teams = max(1, int(WHOLE_PROCESSOR * processors) // cut.threads.value >> abreast) << abreast
+        teams = max(1, int(LARGE_BLOCK * processors) // cut.threads.value >> abreast) << abreast
         turns = ceil_div(self.indices.length, teams)
         waves = max(waves if turns > _SHORT_LIFE else 1, ceil_div(turns, _MOST_TURNS))
         return BATCH * ceil_div(turns, BATCH * waves)

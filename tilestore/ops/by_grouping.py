@@ -7,13 +7,11 @@ Strips keep a popular row from falling to one block, and parts share out the res
 import math
 from typing import Any, NamedTuple
 
-from tilestore.ops.launching import WHOLE_PROCESSOR, Divisor, Fixed, ceil_div, launch
+from tilestore.ops.launching import LARGE_BLOCK, Divisor, Fixed, ceil_div, launch
 from tilestore.ops.updates import Updates
 from tilestore.runtime.plan import Machine, Plan
 
-MOST_UPDATES = (
-    32 * WHOLE_PROCESSOR
-)  # a thread notes which of its updates are the block's in one word
+MOST_UPDATES = 32 * LARGE_BLOCK  # a thread marks those of its own that the block owns in one word
 SLOTS = 4096  # of a block's hash table
 _TABLE_BYTES = 8 * SLOTS + 128  # with a counter, and its padding
 _ROWS_PER_PART = SLOTS // 2
@@ -44,8 +42,8 @@ def reduce(plan: Plan, updates: Updates, op: str | None) -> None:
     arrays = updates.indices, updates.values, updates.table
     arguments = work, shares, op, updates.accumulator.name, *arrays
     blocks = shares.parts * shares.strips.value
-    options: Any = {"bounds": (WHOLE_PROCESSOR, 1), "shared_bytes": _shared_bytes(updates)}
-    launch(plan, "strips.reduce_groups", blocks, *arguments, **options)
+    bounds, size = (LARGE_BLOCK, 1), _shared_bytes(updates)
+    launch(plan, "strips.reduce_groups", blocks, *arguments, bounds=bounds, shared_bytes=size)
 
 
 def shares_of(updates: Updates, processors: int) -> Shares:
@@ -54,7 +52,7 @@ def shares_of(updates: Updates, processors: int) -> Shares:
     named = min(updates.count, updates.rows)
     fewest_parts = ceil_div(named, _ROWS_PER_PART)
     wanted = max(1, min(processors // fewest_parts, _MOST_STRIPS))
-    widest = WHOLE_PROCESSOR // ceil_div(updates.count, _LONGEST_CHUNK)
+    widest = LARGE_BLOCK // ceil_div(updates.count, _LONGEST_CHUNK)
     strips = ceil_div(across, min(max(ceil_div(across, wanted), _NARROWEST_STRIP), widest))
     parts = max(fewest_parts, min(named, processors // strips))
     return Shares(parts, Divisor.of(strips), Divisor.of(ceil_div(across, strips)))
@@ -62,6 +60,5 @@ def shares_of(updates: Updates, processors: int) -> Shares:
 
 def _shared_bytes(updates: Updates) -> int:
     """A partial result for each thread, and an entry for each update."""
-    return (
-        WHOLE_PROCESSOR * updates.widest_cut.held * updates.accumulator.itemsize + 4 * updates.count
-    )
+    partials = LARGE_BLOCK * updates.widest_cut.held * updates.accumulator.itemsize
+    return partials + 4 * updates.count

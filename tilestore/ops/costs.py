@@ -7,7 +7,7 @@ import math
 
 from tilestore.ops import by_grouping, by_searching, sorting
 from tilestore.ops.indices import Indices
-from tilestore.ops.launching import ceil_div
+from tilestore.ops.launching import LARGE_BLOCK, ceil_div
 from tilestore.ops.rows import Section, pitch
 from tilestore.ops.updates import Updates
 from tilestore.runtime.plan import Machine
@@ -72,7 +72,8 @@ def mirror_pays(indices: Indices, section: Section, itemsize: int, machine: Mach
 
 
 def _of_mirror(indices: Indices, section: Section, itemsize: int, machine: Machine) -> float:
-    if indices.rows > mirror_rows(section, itemsize, machine):
+    fills_blocks = not section.slabs or indices.length >= LARGE_BLOCK
+    if not fills_blocks or indices.rows > mirror_rows(section, itemsize, machine):
         return math.inf
     slabs, row_bytes = math.prod(section.slabs), pitch(section.width) * itemsize
     size = indices.rows * row_bytes

@@ -17,7 +17,7 @@ from tilestore.runtime.plan import Kernel, Operand, Plan, map_leaves
 
 THREADS = 256
 BLOCKS_PER_PROCESSOR = 4  # which leaves each thread 64 registers
-WHOLE_PROCESSOR = BLOCKS_PER_PROCESSOR * THREADS  # one such block has all the shared memory
+LARGE_BLOCK = BLOCKS_PER_PROCESSOR * THREADS  # threads, which have a multiprocessor to themselves
 WIDE = 2**30  # which leaves an int32 room for the sum of two arguments
 
 

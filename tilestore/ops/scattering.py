@@ -105,12 +105,12 @@ def _plan_overwrite(plan: Plan, **arguments: Any) -> None:
         "sorting": by_sorting.overwrite,
         "grouping": partial(by_grouping.reduce, op=None),
     }
-    times = {"grouping": costs.of_grouping(updates, plan.machine)}
     if updates.rows <= 16 * updates.count + 2**20:  # since atomics need a word for each row
-        times["atomics"] = costs.of_overwriting(updates)
+        usual, time = "atomics", costs.of_overwriting(updates)
     else:
-        times["sorting"] = costs.of_sorting(updates, plan.machine)
-    _choose(plan, updates, ways, min(times, key=times.__getitem__))
+        usual, time = "sorting", costs.of_sorting(updates, plan.machine)
+    is_few = costs.of_grouping(updates, plan.machine) < time
+    _choose(plan, updates, ways, "grouping" if is_few else usual)
 
 
 def _plan_reduction(
@@ -138,9 +138,10 @@ def _choose(plan: Plan, updates: Updates, ways: dict[str, Strategy], chosen: str
     """Plan the `chosen` way, and have the others' kernels loaded."""
     plan.family = *ways, updates.form
     ways[chosen](plan, updates)
+    few = updates.shortened(by_searching.MOST_UPDATES)  # which every way can take
     for name, way in ways.items():
         if name != chosen:
-            plan.also_load(partial(way, updates=updates.shortened(by_searching.MOST_UPDATES)))
+            plan.also_load(partial(way, updates=few))
 
 
 def _updates(

@@ -45,10 +45,11 @@ def sort(plan: Plan, indices: Indices) -> Entries:
             f"{indices.length:,} updates to {indices.rows:,} rows are too many to sort: the limits "
             "are 2^32 - 1 updates and 2^62 for the product; split the call in parts"
         )
+    # Passes after the first have kernels of their own.
+    plan.also_load(partial(_by_digits, indices=indices._replace(rows=2**16), shift=shift))
     if indices.length > FEW:
         plan.also_load(partial(_by_comparing, indices=indices, shift=shift))
         return _by_digits(plan, indices, shift)
-    plan.also_load(partial(_by_digits, indices=indices._replace(rows=2**16), shift=shift))
     return _by_comparing(plan, indices, shift)
 
 

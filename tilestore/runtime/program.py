@@ -50,7 +50,8 @@ class Program:
                 gpu.ordinal, (self.scratch_bytes,), np.dtype("u1")
             )
         self.waits = plan.waits()
-        self.steps = [self._prepare(step, before) for before, step in pairwise([None, *plan.steps])]
+        self.steps: list[Step] = [partial(self._arm, wait) for wait in self.waits]
+        self.steps += [self._prepare(step, last) for last, step in pairwise([None, *plan.steps])]
         if (identity := plan.identity()) not in gpu.with_alternatives:
             for launch in plan.launches():
                 gpu.function(launch)
@@ -84,14 +85,12 @@ class Program:
         return None if result is None else self.library.publish(result, chosen)
 
     def _queue(self, arrays: Sequence[Any], addresses: list[int], stream: int) -> Any:
+        if self.waits and driver.is_capturing(stream):
+            raise RuntimeError(
+                "checking the indices waits for the GPU, which a CUDA graph cannot do; "
+                f"pass {self.waits[0].alternative}"
+            )
         slots, result = addresses + self.new_slots, None
-        for wait in self.waits:
-            if driver.is_capturing(stream):
-                raise RuntimeError(
-                    "checking the indices waits for the GPU, which a CUDA graph cannot do; "
-                    f"pass {wait.alternative}"
-                )
-            slots[wait.alarm.slot] = self.gpu.borrow_alarm()
         if self.make_result:
             slots[self.result_slot], result = self.make_result(arrays[0], stream)
         if not self.scratch_bytes:
@@ -137,6 +136,9 @@ class Program:
             case Inspect():
                 return partial(self._inspect, step)
         raise TypeError(step)
+
+    def _arm(self, step: Inspect, slots: list[int], stream: int) -> None:
+        slots[step.alarm.slot] = self.gpu.borrow_alarm()
 
     def _inspect(self, step: Inspect, slots: list[int], stream: int) -> None:
         if value := self.gpu.return_alarm(slots[step.alarm.slot], stream):

@@ -17,7 +17,7 @@ from tilestore.ops.indices import Indices
 from tilestore.ops.kernels.indices import mixed, row_at
 from tilestore.ops.kernels.stand_ins import Elected, Mirror, StandIns
 from tilestore.ops.kernels.tasks import Task, block_start, identity, thread
-from tilestore.ops.launching import THREADS, WHOLE_PROCESSOR
+from tilestore.ops.launching import LARGE_BLOCK, THREADS
 from tilestore.ops.rows import Rows, Work
 from tilestore_reference.dtypes import float32, float64
 
@@ -42,7 +42,7 @@ def accumulate(
 
     Where a thread's lanes run past the end of the row, the target is padded to take them.
     """
-    size = WHOLE_PROCESSOR if shelter.is_mirror else THREADS
+    size = LARGE_BLOCK if shelter.is_mirror else THREADS
     task = Task(work, block_start(size, work.threads) + thread())
     dtype, nothing = target.start.dtype, identity(op, target.start.dtype)
     inside = [task.has(lane // work.cut.lanes) for lane in range(work.cut.held)]

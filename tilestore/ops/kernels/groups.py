@@ -19,7 +19,7 @@ from tilestore.ops.by_grouping import SLOTS
 from tilestore.ops.indices import Indices
 from tilestore.ops.kernels.indices import GOLDEN, entry_at, mixed, row_at, row_of
 from tilestore.ops.kernels.tasks import thread
-from tilestore.ops.launching import WHOLE_PROCESSOR
+from tilestore.ops.launching import LARGE_BLOCK
 from tilestore.ops.sorting import Entries
 from tilestore_reference.dtypes import PACKED_BYTES
 
@@ -33,15 +33,15 @@ _SCANNED = 8  # indices that a thread loads at once
 def owned_updates(indices: Indices, part: Value, parts: Value) -> Value:
     """Bit i says whether this thread's update in the block's turn i names a row of this part."""
     owned, first = Variable(constant(0, _WORD)), thread().astype(indices.length.dtype)
-    with counting(first, indices.length, _SCANNED * WHOLE_PROCESSOR) as at:
-        positions = [at + i * WHOLE_PROCESSOR for i in range(_SCANNED)]
+    with counting(first, indices.length, _SCANNED * LARGE_BLOCK) as at:
+        positions = [at + i * LARGE_BLOCK for i in range(_SCANNED)]
         rows = [row_at(indices, position, position < indices.length) for position in positions]
         found = constant(0, _WORD)
         for i, row in enumerate(rows):
             # Multiples of the golden ratio deal out neighbouring rows evenly.
             owner = ptx("mul.hi.u32", _WORD, row.astype(_WORD) * GOLDEN, parts.astype(_WORD))
             found |= ((row < indices.rows) & (owner == part.astype(_WORD))).astype(_WORD) << i
-        owned.value |= found << at.astype(_WORD) // WHOLE_PROCESSOR
+        owned.value |= found << at.astype(_WORD) // LARGE_BLOCK
     return owned.value
 
 
@@ -59,7 +59,7 @@ class Groups:
 
     def collect(self, pending: Value) -> Value:
         """Group the updates that each thread has `pending`, and say which ones found a slot."""
-        slots = [first + thread() for first in range(0, SLOTS, WHOLE_PROCESSOR)]
+        slots = [first + thread() for first in range(0, SLOTS, LARGE_BLOCK)]
         for slot in slots:
             self.rows[slot], self.tallies[slot] = _FREE, 0
         with when(thread() == 0):
@@ -116,7 +116,7 @@ class Groups:
             leave_if(left.value == 0)
             turn = ptx("bfind.u32", _WORD, left.value)
             left.value ^= 1 << turn
-            position = (turn * WHOLE_PROCESSOR + thread().bits).astype(self.indices.length.dtype)
+            position = (turn * LARGE_BLOCK + thread().bits).astype(self.indices.length.dtype)
             yield 1 << turn, position, self._slot(row_at(self.indices, position).astype(_WORD))
 
     def _slot(self, row: Value) -> Value:

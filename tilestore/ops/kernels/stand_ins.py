@@ -26,7 +26,7 @@ from tilestore.ops.kernels.tasks import (
     thread,
     write_piece,
 )
-from tilestore.ops.launching import THREADS, WHOLE_PROCESSOR
+from tilestore.ops.launching import LARGE_BLOCK, THREADS
 from tilestore.ops.rows import Rows
 from tilestore_reference.dtypes import PACKED_BYTES
 
@@ -73,7 +73,7 @@ class Mirror(StandIns):
         skews = (copies < WARP) & (task.cut.threads.value & 1 == 0)
         self.copy = thread() + select(skews, task.team, 0).astype(np.int32) & self.copies - 1
         self.plane = (rows * task.cut.threads.value * copies).astype(np.int32)
-        with counting(thread(), self.lanes * self.plane, WHOLE_PROCESSOR) as cell:
+        with counting(thread(), self.lanes * self.plane, LARGE_BLOCK) as cell:
             self.cells[cell] = self.nothing
         barrier()
 
@@ -88,7 +88,7 @@ class Mirror(StandIns):
         barrier()
         threads = self.task.cut.threads
         cells = self.rows * threads.value * self.lanes
-        with counting(thread().astype(cells.dtype), cells, WHOLE_PROCESSOR) as cell:
+        with counting(thread().astype(cells.dtype), cells, LARGE_BLOCK) as cell:
             lane, (row, place) = cell & self.lanes - 1, divide(cell // self.lanes, threads)
             first = self._first_copy(row, place) + lane.astype(np.int32) * self.plane
             total, column = Variable(self.nothing), place * self.lanes + lane

@@ -12,12 +12,12 @@ from tilestore.ops.kernels.groups import Groups, owned_updates
 from tilestore.ops.kernels.indices import entry_at, position_of, row_of
 from tilestore.ops.kernels.runs import Chunk, fold_runs
 from tilestore.ops.kernels.tasks import Task, block, divide, thread
-from tilestore.ops.launching import WHOLE_PROCESSOR
+from tilestore.ops.launching import LARGE_BLOCK
 from tilestore.ops.rows import Rows, Work
 from tilestore.ops.sorting import Entries
 from tilestore_reference.dtypes import element_type
 
-_SHORTEST_CHUNK = 3
+_BATCH = 3  # entries that a team loads at once, so no chunk is shorter
 
 
 def reduce_groups(
@@ -36,9 +36,9 @@ def reduce_groups(
     dtype, integer = element_type(total_type), indices.length.dtype
     part, strip = divide(block().astype(integer), shares.strips)
     team, member = divide(thread().astype(integer), shares.threads)
-    teams, _ = divide(constant(WHOLE_PROCESSOR, integer), shares.threads)
+    teams, _ = divide(constant(LARGE_BLOCK, integer), shares.threads)
     task = Task(work, strip * shares.threads.value + member)
-    partials = td.address(td.dynamic_shared((work.cut.held, WHOLE_PROCESSOR), dtype))
+    partials = td.address(td.dynamic_shared((work.cut.held, LARGE_BLOCK), dtype))
     groups = Groups(indices, keeps_last=op is None)
 
     def reduce_chunk(op: str, entries: Entries, fence: Value, size: Value) -> None:
@@ -55,8 +55,8 @@ def reduce_groups(
 
     def copy_chunk(entries: Entries, fence: Value, size: Value) -> None:
         stop = minimum(fence + size, entries.length)
-        with counting(fence, stop, _SHORTEST_CHUNK) as at:
-            found = [(at + i < stop, entry_at(entries, at + i)) for i in range(_SHORTEST_CHUNK)]
+        with counting(fence, stop, _BATCH) as at:
+            found = [(at + i < stop, entry_at(entries, at + i)) for i in range(_BATCH)]
             loads = [task.load(values, position_of(entries, entry), live) for live, entry in found]
             for (live, entry), loaded in zip(found, loads, strict=True):
                 with when(live):
@@ -67,7 +67,7 @@ def reduce_groups(
     with loop() as leave_if:
         pending.value ^= groups.collect(pending.value)
         entries = groups.entries()
-        size = maximum((entries.length + teams - 1) // teams, _SHORTEST_CHUNK)
+        size = maximum((entries.length + teams - 1) // teams, _BATCH)
         with when(entries.length > 0):
             finish(entries, select(task.exists, team * size, entries.length), size)
         leave_if(~any_in_block(pending.value != 0))
@@ -98,12 +98,12 @@ def _gathered(
     with loop() as leave_if:
         with when((later >= 0) & (team & -team == distance.value)):
             for lane, total in enumerate(sums):
-                partials[lane * WHOLE_PROCESSOR + thread()] = total.value
+                partials[lane * LARGE_BLOCK + thread()] = total.value
         barrier()
         gap = (team | distance.value - 1) + 1 - team
         with when((team & distance.value == 0) & (gap <= later)):
             for lane, total in enumerate(sums):
-                heard = partials[lane * WHOLE_PROCESSOR + thread() + gap * team_size]
+                heard = partials[lane * LARGE_BLOCK + thread() + gap * team_size]
                 total.value = td.combine(op, total.value, heard)
         distance.value *= 2
         leave_if(distance.value >= teams)
