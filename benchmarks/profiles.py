@@ -16,6 +16,7 @@ CASES = [
     ("add", Workload("float16", 128)),
     ("add", Workload("float16", 50)),
     ("add", Workload("float16", 8, **NARROW)),
+    ("add", Workload("float16", 16, "uniform", 10**6, 10**4)),
     ("add", Workload("float32", 32, "sorted", 10**6, 10**6)),
     ("gather", Workload("float16", 127)),
     ("gather", Workload("float16", 50)),
