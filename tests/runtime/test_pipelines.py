@@ -163,11 +163,13 @@ def test_a_bad_index_raises_only_in_its_own_call():
         list(pool.map(work, [0, 1, 5000, 999_999]))
 
 
-def test_a_graph_replays_on_new_contents():
-    table, index = tensors(torch.float16)
+@pytest.mark.parametrize("count", [4, 2**16], ids=["one launch", "with scratch"])
+def test_a_graph_replays_on_new_contents(count):
+    table, _ = tensors(torch.float16)
+    index, term = torch.arange(count, device="cuda") % 4, 4 / count
 
     def step():
-        return ts.gather(ts.scatter_add(table, index, 1, skip_invalid=True), index, padding=0)
+        return ts.gather(ts.scatter_add(table, index, term, skip_invalid=True), index, padding=0)
 
     step()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
@@ -176,7 +178,7 @@ def test_a_graph_replays_on_new_contents():
     index.fill_(1)
     graph.replay()
     graph.replay()
-    assert (result == 6).all()
+    assert (result == 8).all()
 
 
 def test_a_graph_cannot_wait_for_the_index_check():
