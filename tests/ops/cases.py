@@ -19,6 +19,7 @@ from tilestore.ops import (
     sorting,
 )
 from tilestore.runtime import operation
+from tilestore.runtime.plan import Machine
 from tilestore.testing import guarded, strategies
 from tilestore_reference.dtypes import is_float
 
@@ -41,6 +42,11 @@ def replanning(*patches):
 def in_64_bits():
     """Use the kernels for sizes past 2^30."""
     return replanning((launching, "WIDE", 0))
+
+
+def on_processors(count):
+    """Plan the simulator's launches as for a GPU with so many multiprocessors."""
+    return replanning((operation, "Machine", lambda processors, **rest: Machine(count, **rest)))
 
 
 def forcing(strategy):

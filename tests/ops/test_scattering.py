@@ -4,7 +4,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tilestore as ts
-from tests.ops.cases import STRATEGIES, Layout, forcing, in_64_bits, replanning, selected_shape
+from tests.ops.cases import (
+    STRATEGIES,
+    Layout,
+    forcing,
+    in_64_bits,
+    on_processors,
+    replanning,
+    selected_shape,
+)
 from tilestore import reference
 from tilestore.ops import by_grouping
 from tilestore.ops.launching import Divisor
@@ -83,6 +91,17 @@ def test_the_kernels_for_huge_sizes(backend, strategy, data):
     with forcing(strategy), in_64_bits():
         check_reduction(backend, "add", layout, data)
         check(backend, "scatter", *data.draw(layout.calls()), axis=1, skip_invalid=True)
+
+
+@pytest.mark.parametrize("strategy", ["grouping", "mirror"])
+@pytest.mark.parametrize("shape", [(None, 19), (11, None)], ids=str)
+@fewer_examples
+@given(data=st.data())
+def test_blocks_share_out_rows_and_columns(backend, strategy, shape, data):
+    layout = Layout(np.float16, shape)
+    with forcing(strategy), on_processors(11):
+        check_reduction(backend, "add", layout, data)
+        check(backend, "scatter", *data.draw(layout.calls()), axis=layout.axis, skip_invalid=True)
 
 
 @pytest.mark.parametrize(("op", "layout"), WITHOUT_ATOMICS, ids=str)
