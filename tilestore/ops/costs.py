@@ -32,8 +32,8 @@ _CROWDED_MIRROR = 128 << 10  # bytes; with no room for copies, its atomics take 
 _SCANNED_UPDATE, _GROUPED_UPDATE, _GROUPED_ELEMENT = 200, 800, 70
 _POPULAR_SHARE = 0.2  # of the updates, that we expect to name one row
 
-_SEARCHED_ELEMENT, _COMPARISON, _SORT_PASS = 0.15, 0.4, 20
-_RUN_ACCESS, _RUN_BYTE, _RUN_PIECE = 12, 0.18, 0.9
+_SEARCHED_ELEMENT, _COMPARISON, _SORT_PASS = 0.15, 0.3, 20
+_RUN_ACCESS, _RUN_BYTE, _RUN_ELEMENT = 12, 0.18, 0.6
 
 
 def of_atomics(updates: Updates, machine: Machine) -> float:
@@ -148,8 +148,7 @@ def _of_runs(updates: Updates) -> float:
     width, slabs = updates.section.width, math.prod(updates.section.slabs)
     named = min(1, updates.rows / updates.count)
     sizes = updates.values.start.dtype.itemsize + 2 * named * updates.table.start.dtype.itemsize
-    element = sizes * _RUN_BYTE + _RUN_PIECE / updates.widest_cut.lanes
-    each = _RUN_ACCESS * (1 + named) + width * element
+    each = _RUN_ACCESS * (1 + named) + width * (sizes * _RUN_BYTE + _RUN_ELEMENT)
     return updates.count * slabs * each
 
 
