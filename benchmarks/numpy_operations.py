@@ -60,8 +60,11 @@ def tiling_calls(rng):
     yield name, "3x3 overlap-add", ours, partial(overlap_add, windows, shape)
 
 
-def milliseconds(call):
-    return 1e3 * min(timeit.repeat(call, timer=time.process_time, number=1, repeat=15))
+def milliseconds(calls):
+    """Each call's least time. They take turns, so that a slow spell falls on all alike."""
+    timers = [timeit.Timer(call, timer=time.process_time) for call in calls]
+    rounds = [[min(timer.repeat(3, 1)) for timer in timers] for _ in range(10)]
+    return 1e3 * np.min(rounds, axis=0)
 
 
 def main():
@@ -69,7 +72,7 @@ def main():
     print("| array | operation | tilestore, ms | NumPy, ms | lead |\n" + "| --- " * 5 + "|")
     tables = [("float16", (128,), 50_000), ("float32", (3,), 10**6), ("float32", (), 10**6)]
     for array, name, *pair in chain(*(indexing_calls(rng, *t) for t in tables), tiling_calls(rng)):
-        ours, idiom = map(milliseconds, pair)
+        ours, idiom = milliseconds(pair)
         print(f"| {array} | {name} | {ours:.1f} | {idiom:.1f} | {idiom / ours:.2f}x |")
 
 

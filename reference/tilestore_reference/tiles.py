@@ -1,6 +1,8 @@
 """Cut whole NumPy arrays into tiles, and put them together again."""
 
 import itertools
+import operator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +15,8 @@ from tilestore_reference.arrays import opaque_rows
 from tilestore_reference.conversion import as_type, scalar_of
 from tilestore_reference.dtypes import bits_type, element_type, float64, is_float
 from tilestore_reference.geometry import Tiling, check_tiles
+
+Box = tuple[slice, ...]
 
 
 def to_tiles(
@@ -39,8 +43,9 @@ def to_tiles(
     out = np.empty(shape, dtype) if out is None else out
     if array.size:
         array, tiling = _without_gaps(array, tiling)
-        canvas = _padded(as_type(array, dtype), _reach(tiling, array.shape), fill)
-        _copy(out, _windows(canvas, tiling, array.shape))
+        for block, cells, reach in _blocks(tiling, array.shape):
+            canvas = _padded(as_type(array[cells], dtype), reach, fill)
+            _copy(out[block], _windows(canvas, tiling))
     return out
 
 
@@ -67,38 +72,43 @@ def from_tiles(
     out = np.empty(shape, dtype) if out is None else out
     if out.size == 0:
         return out
-    reach = _reach(tiling, shape)
-    if op is None and tiling.steps == tiling.tile and reach == shape:
-        _copy(_windows(out, tiling, shape), as_type(tiles, dtype))
-        return out
-    canvas = np.zeros(reach, float64 if op and is_float(tiles.dtype) else tiles.dtype)
     if op is None:
-        _copy(_windows(canvas, tiling, shape), tiles)
+        _assemble(out, tiles, tiling)
     else:
+        canvas = np.zeros(_reach(tiling, shape), float64 if is_float(tiles.dtype) else tiles.dtype)
         _combine_into(canvas, tiles, tiling, shape, op)
-    out[...] = as_type(canvas[tuple(map(slice, shape))], dtype)
+        out[...] = as_type(canvas[_corner(shape)], dtype)
     return out
 
 
 def _without_gaps(array: np.ndarray, tiling: Tiling) -> tuple[np.ndarray, Tiling]:
     """Only the elements that tiles cover, so that a few tiles of a large array cost little."""
-    steps = tuple(map(min, tiling.steps, tiling.tile))
-    if steps == tiling.steps:
+    if not _has_gaps(tiling):
         return array, tiling
-    covered = {}
+    steps, covered = tuple(map(min, tiling.steps, tiling.tile)), {}
     for axis, step, lanes in zip(tiling.dim_map, tiling.steps, steps, strict=True):
         cells = np.add.outer(np.arange(0, array.shape[axis], step), np.arange(lanes))
         covered[axis] = cells[cells < array.shape[axis]]
     return array[np.ix_(*map(covered.get, range(array.ndim)))], replace(tiling, steps=steps)
 
 
+def _assemble(out: np.ndarray, tiles: np.ndarray, tiling: Tiling) -> None:
+    if _has_gaps(tiling):
+        out[...] = 0
+    for block, cells, reach in _blocks(tiling, out.shape):
+        part = out[cells]
+        canvas = part if part.shape == reach else np.zeros(reach, out.dtype)
+        _copy(_windows(canvas, tiling), as_type(tiles[block], out.dtype))
+        if canvas is not part:
+            part[...] = canvas[_corner(part.shape)]
+
+
 def _combine_into(
     canvas: np.ndarray, tiles: np.ndarray, tiling: Tiling, shape: tuple[int, ...], op: str
 ) -> None:
-    windows = _windows(canvas, tiling, shape)
+    windows = _windows(canvas, tiling)
     if op == "add":  # a float sum starts from -0, but the gaps between tiles stay +0
-        has_gaps = np.greater(tiling.steps, tiling.tile).any()
-        (windows if has_gaps else canvas)[...] = -0.0
+        (windows if _has_gaps(tiling) else canvas)[...] = -0.0
     elif op != "xor":  # these may as well see one of their terms twice
         windows[...] = as_type(tiles, canvas.dtype)
     # Take a step's worth of lanes from every tile at a time, since those never overlap.
@@ -118,28 +128,65 @@ def _combine_into(
                 UFUNCS[op](totals, terms, out=totals, dtype=totals.dtype)
 
 
+def _blocks(tiling: Tiling, shape: tuple[int, ...]) -> Iterator[tuple[Box, Box, tuple[int, ...]]]:
+    """Blocks of the index space, each with the cells that its tiles span, and their shape.
+
+    The last holds all the whole tiles, so that only the thin blocks at the edges need padding.
+    """
+    space, whole = tiling.index_space(shape), _whole_tiles(tiling, shape)
+    edges = [
+        (*_corner(whole[:axis]), slice(whole[axis], space[axis]), *_corner(space[axis + 1 :]))
+        for axis in range(len(shape))
+    ]
+    for block in (*edges, _corner(whole)):
+        if all(span.start < span.stop for span in block):
+            cells = _span(tiling, block)
+            yield block, cells, tuple(span.stop - span.start for span in cells)
+
+
+def _span(tiling: Tiling, block: Box) -> Box:
+    """From the first to the last cell of a block of tiles, along each array axis."""
+    axes = sorted(zip(tiling.dim_map, block, tiling.steps, tiling.tile, strict=True))
+    return tuple(
+        slice(span.start * step, (span.stop - 1) * step + lanes) for _, span, step, lanes in axes
+    )
+
+
 def _reach(tiling: Tiling, shape: tuple[int, ...]) -> tuple[int, ...]:
     """The shape that holds both an array of `shape` and all of its tiles."""
-    space, extents = tiling.index_space(shape), tiling.permuted(shape)
-    ends = (np.array(space) - 1) * np.minimum(tiling.steps, extents) + tiling.tile
-    return tuple(np.maximum(extents, ends)[np.argsort(tiling.dim_map)].tolist())
+    cells = _span(tiling, _corner(tiling.index_space(shape)))
+    return tuple(max(extent, span.stop) for extent, span in zip(shape, cells, strict=True))
+
+
+def _whole_tiles(tiling: Tiling, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """How many tiles end inside an array of `shape`, along each tile axis."""
+    axes = zip(tiling.permuted(shape), tiling.tile, tiling.steps, strict=True)
+    return tuple(max(0, (extent - lanes) // step + 1) for extent, lanes, step in axes)
+
+
+def _has_gaps(tiling: Tiling) -> bool:
+    return any(map(operator.gt, tiling.steps, tiling.tile))
+
+
+def _corner(shape: tuple[int, ...]) -> Box:
+    return tuple(slice(0, extent) for extent in shape)
 
 
 def _padded(array: np.ndarray, shape: tuple[int, ...], fill: np.generic) -> np.ndarray:
     if shape == array.shape:
         return array
     canvas = np.empty(shape, array.dtype)
-    canvas[tuple(map(slice, array.shape))] = array
+    canvas[_corner(array.shape)] = array
     for axis, extent in enumerate(array.shape):
-        np.moveaxis(canvas, axis, 0)[extent:] = fill
+        canvas.swapaxes(0, axis)[extent:] = fill
     return canvas
 
 
-def _windows(canvas: np.ndarray, tiling: Tiling, shape: tuple[int, ...]) -> np.ndarray:
-    """A view of the tiles of the array of `shape` in the corner of `canvas`."""
+def _windows(canvas: np.ndarray, tiling: Tiling) -> np.ndarray:
+    """A view of the tiles that lie wholly in `canvas`."""
     strides = tiling.permuted(canvas.strides)
-    steps = np.minimum(tiling.steps, tiling.permuted(shape))
-    layout = tiling.index_space(shape) + tiling.tile, (*steps * strides, *strides)
+    steps = np.minimum(tiling.steps, tiling.permuted(canvas.shape))
+    layout = _whole_tiles(tiling, canvas.shape) + tiling.tile, (*steps * strides, *strides)
     return as_strided(canvas.view(bits_type(canvas.dtype)), *layout).view(canvas.dtype)
 
 

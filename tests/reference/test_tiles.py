@@ -1,6 +1,7 @@
 """The reference's whole-array tiling and layouts, held to its views."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -30,6 +31,18 @@ def test_tiles_round_trip(tiling, data):
     tiles = reference.to_tiles(array, tiling.tile, dim_map=tiling.dim_map, padding=1)
     back = reference.from_tiles(tiles, array.shape, dim_map=tiling.dim_map)
     assert_same_bits(back, array, payloads=True)
+
+
+@given(tilings(), st.data())
+def test_from_tiles_stores_every_tile_and_clears_the_gaps(tiling, data):
+    tiling = replace(tiling, steps=tuple(map(max, tiling.steps, tiling.tile)))
+    shape = data.draw(shapes(tiling, tiles=2))
+    tiles = data.draw(strategies.arrays(np.int32, tiling.index_space(shape) + tiling.tile))
+    expected, out = np.zeros(shape, np.int32), np.ones(shape, np.int32)
+    for index in np.ndindex(tiling.index_space(shape)):
+        reference.strided_view(expected, **vars(tiling)).store(index, tiles[index])
+    reference.from_tiles(tiles, shape, steps=tiling.steps, dim_map=tiling.dim_map, out=out)
+    assert_same_bits(out, expected)
 
 
 @given(tilings(), st.sampled_from(REDUCTIONS), st.data())
@@ -71,11 +84,23 @@ def test_a_step_may_be_of_any_size(step):
     assert reference.from_tiles(tiles, 6, steps=step, op="add").tolist() == [1, 2, 0, 0, 0, 0]
 
 
-def test_a_few_tiles_of_a_large_array_need_little_memory():
-    array = np.broadcast_to(np.arange(4000), (4000, 4000))
+def peak_bytes(call, *arguments, **options):
     tracemalloc.start()
-    tiles = reference.to_tiles(array, (2, 2), steps=(1000, 1333), padding=-1)
+    result = call(*arguments, **options)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
+    return result, peak
+
+
+def test_only_the_ragged_edges_are_copied_twice():
+    array = np.ones((999, 1001), np.float32)
+    tiles, cutting = peak_bytes(reference.to_tiles, array, (16, 16))
+    _, assembling = peak_bytes(reference.from_tiles, tiles, array.shape)
+    assert max(cutting, assembling) < 1.1 * tiles.nbytes
+
+
+def test_a_few_tiles_of_a_large_array_need_little_memory():
+    array = np.broadcast_to(np.arange(4000), (4000, 4000))
+    tiles, peak = peak_bytes(reference.to_tiles, array, (2, 2), steps=(1000, 1333), padding=-1)
     assert tiles[3, 3].tolist() == [[3999, -1]] * 2
     assert peak < array.nbytes / 100
