@@ -11,6 +11,7 @@ from tilestore_reference.conversion import as_type, scalar_of
 from tilestore_reference.dtypes import bits_type, float64, is_float
 
 _BLOCK = 1 << 16  # elements per call of ufunc.at, so that its temporaries stay in cache
+_SHORT_ROW = 16  # bytes; up to here numpy.put is quicker than assignment
 _LONG_ROW = 1 << 20  # bytes; such a row moves quickly as it is, and no item may reach 2 GiB
 
 
@@ -42,7 +43,7 @@ def gather(
         taken = np.empty(shape, dtype)
     elif table.flags.c_contiguous and table.flags.aligned:
         direct = out if dtype == table.dtype else None
-        taken = np.take(table, index, axis, out=direct, mode="clip")
+        taken = np.take(table, index.astype(np.intp, copy=False), axis, out=direct, mode="clip")
     else:  # numpy.take would first copy the whole table
         safe = index if invalid is None else np.where(invalid, 0, index)
         taken = table[_along(axis, safe.reshape(-1))].reshape(shape)
@@ -64,10 +65,14 @@ def scatter(
     """
     rows, index, values = _updates(table, index, values, axis, skip_invalid)
     values = as_type(values, table.dtype)
-    if rows.ndim > 1 and values.size and rows.flags.c_contiguous and values.flags.c_contiguous:
+    is_dense = values.size and rows.flags.c_contiguous and values.flags.c_contiguous
+    if is_dense and rows.ndim > 1:
         lines = opaque_rows(rows.reshape(len(rows), -1), values.reshape(len(values), -1))
         rows, values = (line[:, 0] if line.shape[1] == 1 else line for line in lines)
-    rows[index] = values
+    if is_dense and rows.ndim == 1 and rows.itemsize <= _SHORT_ROW and rows.flags.aligned:
+        rows.put(index.astype(np.intp, copy=False), values, mode="clip")  # skips a second check
+    else:
+        rows[index] = values
     return table
 
 
@@ -173,9 +178,9 @@ def _updates(
     rules.check_apart("table", table, index=index, values=values)
     invalid = _invalid(index, table.shape[axis], None if skip_invalid else "skip_invalid=True")
 
-    values = np.broadcast_to(values, shape).reshape(
-        *table.shape[:axis], index.size, *table.shape[axis + 1 :]
-    )
+    if values.shape != shape:  # a broadcast is read-only, and numpy.put copies what is
+        values = np.broadcast_to(values, shape)
+    values = values.reshape(*table.shape[:axis], index.size, *table.shape[axis + 1 :])
     order = (axis, *(other for other in range(table.ndim) if other != axis))
     rows, index, values = np.asarray(table).transpose(order), index.ravel(), values.transpose(order)
     if invalid is not None:

@@ -52,6 +52,15 @@ def test_scatter_writes_in_order(call):
     assert_same_bits(table, expected, payloads=True)
 
 
+@pytest.mark.parametrize("index_type", ["i1", "u1", "i2", "u4", "i8", "u8", ">i8"])
+@pytest.mark.parametrize("row", [(), (3,), (40,)], ids=str)
+def test_dense_arrays_take_any_index_type(index_type, row):
+    index, values = np.array([2, 0, 2], index_type), np.add.outer([7, 8, 9], np.zeros(row, int))
+    table = reference.scatter(np.zeros((3, *row), np.int32), index, values.astype(np.int32))
+    assert (table.T == [8, 0, 9]).all()
+    assert (reference.gather(table, index).T == [9, 8, 9]).all()
+
+
 @pytest.mark.parametrize("dtype", [d for d in ELEMENTS if d not in (float8_e4m3fn, float8_e5m2)])
 @given(data=st.data())
 def test_scatter_reduce_combines_every_update(dtype, data):
