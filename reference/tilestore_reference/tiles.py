@@ -17,6 +17,7 @@ from tilestore_reference.dtypes import bits_type, element_type, float64, is_floa
 from tilestore_reference.geometry import Tiling, check_tiles
 
 Box = tuple[slice, ...]
+_BAND = 1 << 14  # elements combined at a time, whose neighbours are then still in cache
 
 
 def to_tiles(
@@ -118,8 +119,11 @@ def _combine_into(
             tiling.tile, tiling.steps, tiling.permuted(shape), strict=True
         )
     ]
-    for cut in itertools.product(*cuts):
-        part: Any = (..., *cut)
+    first: Any = (0, ..., *(cut[0] for cut in cuts))
+    height = max(1, _BAND // tiles[first].size)
+    bands = [slice(start, start + height) for start in range(0, len(tiles), height)]
+    for band, *cut in itertools.product(bands, *cuts):
+        part: Any = (band, ..., *cut)
         totals, terms = windows[part], tiles[part]
         if op in ("min", "max"):  # NumPy's leave the order of the two zeros to chance
             totals[...] = combine(op, totals, terms)

@@ -58,6 +58,14 @@ def test_from_tiles_combines_only_the_tiles_that_cover_an_element(tiling, op, da
     assert_same_bits(result, totals * covers)
 
 
+def test_overlap_add_of_a_large_array_counts_every_window():
+    array = np.arange(300 * 200).reshape(300, 200)
+    windows = reference.to_tiles(array, (3, 3), steps=(1, 1))
+    covers = np.outer(*(np.minimum(np.arange(extent) + 1, 3) for extent in array.shape))
+    total = reference.from_tiles(windows, array.shape, steps=(1, 1), op="add")
+    assert_same_bits(total, array * covers)
+
+
 @given(st.integers(1, 50), st.integers(1, 50))
 def test_the_layouts_are_a_flat_matrix_and_its_flat_16x16_tiles(rows, columns):
     matrix = np.arange(1, 1 + rows * columns).reshape(rows, columns)
