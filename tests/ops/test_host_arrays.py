@@ -1,12 +1,12 @@
 """NumPy arrays as files and other libraries hand them over, on the reference and the simulator."""
 
-import tracemalloc
 from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
 import tilestore as ts
+from tests.peak_memory import peak_bytes
 
 
 @pytest.fixture(params=["reference", "simulator"])
@@ -81,10 +81,6 @@ def test_a_list_may_mix_integer_types(anywhere):
 def test_a_few_rows_of_an_unaligned_table_take_little_memory():
     table = np.zeros(2**24 + 1, np.uint8)[1:].view(np.float32).reshape(-1, 4)
     table[9] = 7
-    gather = ts.gather  # loaded before counting
-    tracemalloc.start()
-    try:
-        assert gather(table, [9]).tolist() == [[7, 7, 7, 7]]
-        assert tracemalloc.get_traced_memory()[1] < table.nbytes // 16
-    finally:
-        tracemalloc.stop()
+    rows, peak = peak_bytes(ts.gather, table, [9])
+    assert rows.tolist() == [[7, 7, 7, 7]]
+    assert peak < table.nbytes // 16

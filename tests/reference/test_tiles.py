@@ -1,6 +1,5 @@
 """The reference's whole-array tiling and layouts, held to its views."""
 
-import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tilestore_reference as reference
+from tests.peak_memory import peak_bytes
 from tilestore.testing import assert_same_bits, strategies
 from tilestore.testing.views import shapes, tilings
 from tilestore_reference.atomic_rules import REDUCTIONS
@@ -90,14 +90,6 @@ def test_layouts_take_lists():
 def test_a_step_may_be_of_any_size(step):
     tiles = reference.to_tiles(np.arange(1, 7), 2, steps=step)
     assert reference.from_tiles(tiles, 6, steps=step, op="add").tolist() == [1, 2, 0, 0, 0, 0]
-
-
-def peak_bytes(call, *arguments, **options):
-    tracemalloc.start()
-    result = call(*arguments, **options)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    return result, peak
 
 
 def test_only_the_ragged_edges_are_copied_twice():

@@ -1,12 +1,11 @@
 """A bad load from shared memory is a fault only when its value is used."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from numba import cuda, float32, from_dtype
 
 import tilestore as ts
+from tests.peak_memory import peak_bytes
 from tests.simulator.snippets import FIRST_LINE, run
 from tilestore.simulator import marks
 
@@ -123,10 +122,10 @@ def test_old_marks_keep_their_error_but_not_their_memory(monkeypatch):
         again: ld.shared.u32 %r1, [%s+4];
         add.u32 %r2, %r2, 1; setp.lt.u32 %p0, %r2, 500; @%p0 bra again;
         st.global.u32 [%d0], %r0;"""
-    tracemalloc.start()
-    try:
+
+    def read_unwritten():
         with pytest.raises(ts.UninitializedRead, match=r"tile\[0\]"):
             run(body, np.zeros(1024, np.int32), grid=4, block=1024)
-        assert tracemalloc.get_traced_memory()[1] < 500 * 4096 * 4
-    finally:
-        tracemalloc.stop()
+
+    _, peak = peak_bytes(read_unwritten)
+    assert peak < 500 * 4096 * 4

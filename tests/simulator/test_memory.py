@@ -1,7 +1,5 @@
 """Which array an address belongs to, and what atomics leave in it."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,6 +7,7 @@ from hypothesis import strategies as st
 from numba import cuda
 
 import tilestore as ts
+from tests.peak_memory import peak_bytes
 from tests.simulator.snippets import run
 
 
@@ -134,12 +133,8 @@ def test_a_huge_array_costs_shadow_only_where_it_is_touched():
     table = np.zeros((2**31 // 128 + 9, 128), np.int8)
     rows = np.linspace(0, len(table) - 1, 40).astype(np.int64)
     ts.simulate(bump_rows)[1, 1](table[:1], rows)
-    tracemalloc.start()
-    try:
-        ts.simulate(bump_rows)[rows.size, 128](table, rows)
-        assert tracemalloc.get_traced_memory()[1] < table.nbytes / 50
-    finally:
-        tracemalloc.stop()
+    _, peak = peak_bytes(lambda: ts.simulate(bump_rows)[rows.size, 128](table, rows))
+    assert peak < table.nbytes / 50
     assert (table[rows[1:]] == 1).all()
     with pytest.raises(ts.DataRace) as caught:
         ts.simulate(bump_rows)[41, 128](table, np.append(rows, rows[-1]))
