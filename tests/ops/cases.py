@@ -35,7 +35,7 @@ def replanning(*patches):
     with ExitStack() as stack:
         for patch in patches:
             stack.enter_context(mock.patch.object(*patch))
-        for plans in (operation._prepare, operation._recent_calls):
+        for plans in (operation._load, operation._prepare, operation._recent_calls):
             stack.callback(plans.cache_clear)
             plans.cache_clear()
         yield

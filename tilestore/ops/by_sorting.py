@@ -41,7 +41,8 @@ def reduce(plan: Plan, updates: Updates, op: str) -> None:
     def level(plan: Plan, entries: Entries, values: Rows) -> Deferred:
         cut = section.widest_cut(table, values)
         # Shorter chunks give a small level more threads, unless it could be the last as it is.
-        is_small = entries.length * section.size < 2**25 and entries.length > 2 * LONGEST_CHUNK
+        # The limits are powers of two, so a length and its bound give the same order.
+        is_small = 2 * LONGEST_CHUNK < entries.length <= 2**25 >> section.size.bit_length()
         chunk = LONGEST_CHUNK // 2 if is_small else LONGEST_CHUNK
         chunks = ceil_div(entries.length, chunk)
         above = entries._replace(start=plan.scratch((chunks,), np.uint64), length=chunks)

@@ -40,7 +40,8 @@ _LAST_WORD = 5  # of a row: clearing it, and the misses that it adds
 _CLEARED_SUM = 30_000  # by one thread
 _DUPLICATE_SHARE = 0.36  # of the updates, that we expect however large the table is
 
-_SEARCHED_ELEMENT, _COMPARISON, _SORT_PASS = 0.15, 0.45, 17
+_MOST_SEARCHED = 2**28  # elements times the square of the updates, rounded up; then sorting wins
+_COMPARISON, _SORT_PASS = 0.45, 17
 _LEVELS, _RUN_ACCESS, _RUN_BYTE, _RUN_PIECE = 20_000_000, 19, 0.096, 2.4
 
 
@@ -172,10 +173,10 @@ def _of_copies(updates: Updates) -> float:
 
 
 def of_searching(updates: Updates, machine: Machine) -> float:
-    """Each update, for each element of its row, looks at all the others."""
-    if updates.count > by_searching.MOST_UPDATES:
-        return math.inf
-    return _LAUNCH + updates.count**2 * updates.section.size * _SEARCHED_ELEMENT
+    """Not a time: this choice changes the bits, so neither layouts nor bounds may sway it."""
+    comparisons = updates.section.size << 2 * (updates.count - 1).bit_length()
+    suits = updates.count <= by_searching.MOST_UPDATES and comparisons <= _MOST_SEARCHED
+    return 0 if suits else math.inf
 
 
 def of_sorting(updates: Updates, machine: Machine) -> float:

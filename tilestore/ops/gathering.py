@@ -6,6 +6,7 @@ import numpy as np
 
 import tilestore_reference as reference
 from tilestore.ops.indices import indices_of, literal
+from tilestore.ops.loosening import loosen
 from tilestore.ops.moving import copy, move
 from tilestore.ops.rows import as_rows, flattened
 from tilestore.runtime.operation import Operation
@@ -60,11 +61,17 @@ def _plan(
     assert line is not None
     section, source, target = as_rows(table, line, axis)
     pattern = np.frombuffer(fill.tobytes() * (8 // dtype.itemsize), np.uint64)[0]
-    move(plan, "gather_rows", section, index.size, source, target, indices, pattern)
+    move(plan, "gather_rows", section, indices.length, source, target, indices, pattern)
     if staging:
         copy(plan, staging, out)
 
 
 _GATHER = Operation(
-    reference.gather, _plan, ("table", "index", "out"), "out", ("axis", "padding", "dtype"), literal
+    reference.gather,
+    _plan,
+    ("table", "index", "out"),
+    "out",
+    ("axis", "padding", "dtype"),
+    literal,
+    loosen,
 )

@@ -1,7 +1,7 @@
 """Launch a staged function as a kernel.
 
-Its arguments are trees of named tuples. In the kernel an Operand is an address, and a Python or
-NumPy integer is a run-time value. Any other leaf is a constant, for which it is specialised.
+Its arguments are trees of named tuples. In the kernel an Operand is an address, and a Length or a
+Python or NumPy integer is a run-time value. It is specialised for any other leaf, as a constant.
 
 Python integers are int32 while all of them are below 2^30, and otherwise int64. Kernels compute
 in whichever they get, which halves their instructions at ordinary sizes.
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilestore.runtime.lengths import Length
 from tilestore.runtime.plan import Kernel, Operand, Plan, map_leaves
 
 THREADS = 256
@@ -69,7 +70,7 @@ def launch(
     words: list[Any] = []
 
     def cut_out(leaf: Any) -> Any:
-        if type(leaf) is int:
+        if type(leaf) in (int, Length):
             words.append(leaf)
             return _INTEGER
         if type(leaf) is Operand:

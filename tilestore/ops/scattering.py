@@ -17,6 +17,7 @@ import numpy as np
 import tilestore_reference as reference
 from tilestore.ops import by_atomics, by_claiming, by_grouping, by_searching, by_sorting, costs
 from tilestore.ops.indices import indices_of, literal
+from tilestore.ops.loosening import loosen
 from tilestore.ops.moving import flattened_source
 from tilestore.ops.rows import as_rows
 from tilestore.ops.updates import Updates
@@ -165,7 +166,8 @@ def _updates(
 
 
 def _operation(definition: Any, planner: Any, *options: str) -> Operation:
-    return Operation(definition, planner, ("table", "index", "values"), "table", options, literal)
+    arrays, loosen_all = ("table", "index", "values"), partial(loosen, broadcasts=True)
+    return Operation(definition, planner, arrays, "table", options, literal, loosen_all)
 
 
 _SCATTER = _operation(reference.scatter, _plan_overwrite, "axis", "skip_invalid")

@@ -10,9 +10,9 @@ from cuda.bindings import driver as cu
 
 from tilestore.runtime import driver
 from tilestore.runtime.driver import checked
-from tilestore.runtime.plan import Launch, Pointer, signed
+from tilestore.runtime.plan import Launch, is_gap, signed
 
-Step = Callable[[list[int], int], None]  # takes the address of each slot, and the stream
+Step = Callable[[list[int], int], None]  # takes what is in each slot, and the stream
 
 _RUNS_BEFORE_GRAPH = 8  # since making one costs as much as several runs
 
@@ -74,7 +74,7 @@ class _Graph:
     """A chain of kernels. It is built by hand, since a capture would fail other threads' waits."""
 
     def __init__(self, gpu: driver.Gpu, launches: Sequence[Launch]) -> None:
-        self.slots: list[int] = []  # the addresses that it has now
+        self.slots: list[int] = []  # as it has them now
         self.nodes = []
         handles: list[Any] = []
         weakref.finalize(self, _destroy, gpu, handles).atexit = False
@@ -94,7 +94,7 @@ class _Graph:
             handles.append(self.executable)
 
     def launch(self, slots: list[int], stream: int) -> None:
-        """Queue the kernels. New addresses do not affect the runs that are queued already."""
+        """Queue the kernels. New slots do not affect the runs that are queued already."""
         if slots != self.slots:
             self.slots = []
             for node, settings, buffer, gaps in self.nodes:
@@ -125,7 +125,7 @@ def _destroy(gpu: driver.Gpu, handles: list[Any]) -> None:
 def _parameters(launch: Launch) -> tuple[array, int, list[tuple[int, int, int]]]:
     """A buffer of the driver's options, a size and the parameters; its address; and its gaps.
 
-    A gap is a place in the buffer, with the slot and offset of the address that goes there.
+    A gap is a place in the buffer, with the slot and offset of what goes there.
     """
     words = launch.words()
     options = [
@@ -135,10 +135,10 @@ def _parameters(launch: Launch) -> tuple[array, int, list[tuple[int, int, int]]]
         0,
     ]
     header = [*options, cu.CU_LAUNCH_PARAM_END_AS_INT, 8 * len(words)]
-    buffer = array("q", header + [0 if type(w) is Pointer else signed(w) for w in words])
+    buffer = array("q", header + [0 if is_gap(w) else signed(w) for w in words])
     start = buffer.buffer_info()[0]
     buffer[1], buffer[3] = start + 8 * len(header), start + 8 * (len(header) - 1)
-    gaps = [(i, w.slot, w.offset) for i, w in enumerate(words, len(header)) if type(w) is Pointer]
+    gaps = [(i, w.slot, w.offset) for i, w in enumerate(words, len(header)) if is_gap(w)]
     return buffer, start, gaps
 
 

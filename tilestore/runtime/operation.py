@@ -4,14 +4,14 @@ import pickle
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
+from tilestore.runtime.lengths import Shape
 from tilestore.runtime.libraries import library_of
 from tilestore.runtime.libraries.base import HOST, Layout, layout_of
-from tilestore.runtime.overlaps import Overlaps
 from tilestore.runtime.plan import Machine, Operand, Plan, Pointer
 from tilestore_reference.array_rules import (
     check_destination,
@@ -40,6 +40,8 @@ class Operation:
     options: tuple[str, ...]
     # Makes an array of the list or scalar given for a name, knowing the first array's dtype.
     literal: Callable[[str, Any, np.dtype], np.ndarray] = lambda name, value, _: np.asarray(value)
+    # Given the layouts and options, the layouts to plan for and what their `Length`s stand for.
+    loosen: Callable[..., tuple[Sequence[Any], Sequence[Shape]]] = lambda layouts, _: (layouts, ())
 
     def run(self, arrays: Sequence[Any], options: tuple[Any, ...], stream: Any = None) -> Any:
         """Make one call. On a GPU, every line here adds to a small call's time."""
@@ -78,6 +80,9 @@ class Operation:
     @cached_property
     def _written(self) -> int:
         return self.arrays.index(self.written)
+
+    def _loosened(self, layouts: Sequence[Any], options: Any) -> tuple[Any, Sequence[Shape]]:
+        return self.loosen(layouts, dict(zip(self.options, options, strict=True)))
 
     def _keywords(self, arrays: Sequence[Any], options: Sequence[Any]) -> dict[str, Any]:
         return dict(zip((*self.arrays, *self.options), (*arrays, *options), strict=True))
@@ -138,7 +143,8 @@ class Operation:
         self._check_destination([given[0], *arrays[1:]] if self._written == 0 else arrays)
         layouts = [None if array is None else _host_layout(array) for array in arrays]
         machine = Machine(processors=1, shared_bytes=shared_limit(sm_number(context.arch)))
-        return run_simulated(context, self.plan(layouts, options, machine), arrays)
+        loose, true_shapes = self._loosened(layouts, options)
+        return run_simulated(context, self.plan(loose, options, machine), arrays, true_shapes)
 
     def _as_array(self, name: str, value: Any, dtype: np.dtype) -> Any:
         if name == self.written:
@@ -161,18 +167,18 @@ class Operation:
 
     def _check_together(self, devices: Sequence[int | None]) -> None:
         """Refuse arrays in different places."""
-        places = {
-            name: "the host" if device == HOST else f"GPU {device}"
-            for name, device in zip(self.arrays, devices, strict=True)
-            if device is not None
-        }
-        first = next(iter(places), "")
-        for name, place in places.items():
-            if place != places[first]:
+        placed = [pair for pair in zip(self.arrays, devices, strict=True) if pair[1] is not None]
+        for name, device in placed[1:]:
+            first, home = placed[0]
+            if device != home:
                 raise ValueError(
-                    f"{first} is on {places[first]}, but {name} is on {place}; an operation runs "
-                    f"where its arrays are, so move {name} to {places[first]}"
+                    f"{first} is on {_place(home)}, but {name} is on {_place(device)}; an "
+                    f"operation runs where its arrays are, so move {name} to {_place(home)}"
                 )
+
+
+def _place(device: int | None) -> str:
+    return "the host" if device == HOST else f"GPU {device}"
 
 
 def _views(arrays: Sequence[Any]) -> tuple[list[Any], list[Any]]:
@@ -188,20 +194,28 @@ def _views(arrays: Sequence[Any]) -> tuple[list[Any], list[Any]]:
 @lru_cache(maxsize=_MOST_PLANS)
 def _prepare(operation: Operation, options: bytes, *views: Any) -> Any:
     """The program for a call on a GPU."""
-    from tilestore.runtime import driver
-    from tilestore.runtime.program import Program
-
-    devices = [view and view[1] for view in views]
-    operation._check_together(devices)
+    operation._check_together([view and view[1] for view in views])
     for name, view in zip(operation.arrays, views, strict=True):
         if view is None and name != operation.written:
             raise TypeError(f"{name} is None; pass an array")
-    gpu = driver.gpu(next((device for device in devices if device is not None), 0))
     layouts = [view and Layout(*view) for view in views]
+    loose, true_shapes = operation._loosened(layouts, pickle.loads(options))
+    return _load(operation, options, len(true_shapes), *loose)(layouts, true_shapes)
+
+
+@lru_cache(maxsize=_MOST_PLANS)
+def _load(operation: Operation, options: bytes, open_lengths: int, *layouts: Any) -> Any:
+    """The maker of programs for the calls that share a plan."""
+    from tilestore.runtime import driver
+    from tilestore.runtime.loading import Loaded
+    from tilestore.runtime.program import Program
+
+    devices = [layout and layout.device for layout in layouts]
+    gpu = driver.gpu(next((device for device in devices if device is not None), 0))
     plan = operation.plan(layouts, pickle.loads(options), gpu.machine)
     uploads = [slot for slot, layout in enumerate(layouts) if layout and layout.library is _UPLOAD]
-    overlaps = Overlaps(operation.arrays, plan.operands, operation._written, uploads)
-    return Program(plan, gpu, layouts, uploads, overlaps)
+    loaded = Loaded(plan, gpu, layouts, uploads)
+    return partial(Program, loaded, operation.arrays, operation._written)
 
 
 @lru_cache(maxsize=_MOST_PLANS)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
@@ -13,15 +12,13 @@ from tilestore_reference.array_rules import check_apart
 class Overlaps:
     """Where each source would meet the array in the slot `written`, if the call has that array."""
 
-    def __init__(
-        self, names: Sequence[str], operands: Sequence[Any], written: int, uploads: Sequence[int]
-    ) -> None:
+    def __init__(self, names: Sequence[str], operands: dict[int, Operand], written: int) -> None:
         self.names, self.operands, self.written = names, operands, written
         self.hazards = []  # a source, and the distances between which its range meets the target's
-        if target := operands[written]:
-            start, end = target.reach()
-            for slot, source in enumerate(operands[: len(names)]):
-                if source and slot != written and slot not in uploads:
+        if written in operands:
+            start, end = operands[written].reach()
+            for slot, source in operands.items():
+                if slot != written:
                     low, high = source.reach()
                     self.hazards.append((slot, start - high, end - low))
 

@@ -5,7 +5,7 @@ many times, on a GPU or on the simulator. Addresses in a plan are therefore symb
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilestore.runtime.lengths import Length, Shape
 from tilestore_reference.dtypes import PACKED_BYTES
 
 
@@ -48,10 +49,12 @@ class Operand:
 
     def reach(self) -> tuple[int, int]:
         """The half-open range of bytes, counted from `pointer`, that holds every element."""
-        if self.size == 0:
+        if 0 in self.shape:
             return 0, 0
-        spans = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
-        low, high = sum(min(0, s) for s in spans), sum(max(0, s) for s in spans) + 1
+        low, high = 0, 1
+        for extent, stride in zip(self.shape, self.strides, strict=True):
+            span = (extent - 1) * stride
+            low, high = (low + span, high) if span < 0 else (low, high + span)
         return low * self.dtype.itemsize, high * self.dtype.itemsize
 
     def broadcast_to(self, shape: tuple[int, ...]) -> "Operand":
@@ -86,7 +89,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Launch:
-    """Run a kernel. Its arguments are integers, pointers and (named) tuples of these."""
+    """Run a kernel. Its arguments are integers, lengths, pointers and (named) tuples of these."""
 
     kernel: Kernel
     grid: tuple[int, ...]
@@ -94,7 +97,7 @@ class Launch:
     arguments: tuple[Any, ...]
     shared_bytes: int = 0  # of dynamic shared memory
 
-    def words(self) -> list[int | Pointer]:
+    def words(self) -> list[Any]:
         """The arguments in the order of the kernel's 64-bit parameters."""
         return leaves(self.arguments)
 
@@ -102,11 +105,17 @@ class Launch:
         """The arguments with every leaf zero: what is left decides their Numba types."""
         return map_leaves(lambda _: 0, self.arguments)
 
-    def resolve(self, address: Callable[[Pointer], int]) -> tuple[Any, ...]:
+    def resolve(self, slots: Sequence[int]) -> tuple[Any, ...]:
         """The arguments as the kernel sees them: every leaf a signed 64-bit integer."""
         return map_leaves(
-            lambda leaf: address(leaf) if type(leaf) is Pointer else signed(leaf), self.arguments
+            lambda leaf: slots[leaf.slot] + leaf.offset if is_gap(leaf) else signed(leaf),
+            self.arguments,
         )
+
+
+def is_gap(word: Any) -> bool:
+    """Whether only a run knows this argument, from the address or length in one of its slots."""
+    return type(word) in (Pointer, Length)
 
 
 Reader = Callable[[Pointer, np.dtype], Any]
@@ -117,7 +126,7 @@ class Inspect:
     """Wait for the earlier steps. If they set the `alarm`, raise the `error` for its value."""
 
     alarm: Pointer
-    error: Callable[[int, Reader], Exception]
+    error: Callable[[int, Reader, Sequence[Shape]], Exception]  # also takes the true shapes
     alternative: str  # the option that avoids the wait
 
 

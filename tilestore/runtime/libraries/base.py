@@ -22,6 +22,11 @@ class Layout(NamedTuple):
     misalignment: int
     writable: bool
 
+    def reshaped(self, shape: tuple[int, ...], strides: tuple[int, ...]) -> "Layout":
+        """The same in all else. It is much quicker than `_replace`."""
+        library, device, dtype, _, _, misalignment, writable = self
+        return Layout(library, device, dtype, shape, strides, misalignment, writable)
+
 
 View = tuple[Any, Any]  # an array's address and its Layout
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cache, partial
 from math import gcd
 from typing import Any
 
@@ -83,10 +83,11 @@ class PyTorch(Library):
 
     def allocator(self, device: int, shape: tuple[int, ...], dtype: np.dtype) -> Allocator:
         layout, kind = (shape, dense_strides(shape)), _spelled(dtype)
-        empty = partial(torch.empty_strided, *layout, dtype=kind, device=device)
         if torch.cuda.device_count() == 1:
             # What torch.compile's code calls. It takes half the time, but cannot name a device.
             empty = partial(torch._C._dynamo.guards._empty_strided_cuda, *layout, kind)
+        else:
+            empty = partial(torch.empty_strided, *layout, dtype=kind, device=device)
 
         def allocate(like: Any, stream: int) -> tuple[int, Any]:
             try:
@@ -101,6 +102,7 @@ class PyTorch(Library):
         torch._C._increment_version((tensor,))
 
 
+@cache
 def _spelled(dtype: np.dtype) -> torch.dtype:
     return getattr(torch, dtype.name)
 

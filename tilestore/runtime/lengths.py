@@ -1,0 +1,39 @@
+"""Lengths that a plan leaves open, so that calls of nearly one size share it.
+
+Planning takes as long as a hundred launches, and many programs never meet the same length twice.
+"""
+
+from collections.abc import Sequence
+
+Shape = tuple[int, ...]
+
+_KEPT_BITS = 5  # so 16 plans serve each doubling, and a bound is at most 1/16 too large
+
+
+class Length(int):
+    """To a planner, a bound on a length. A kernel that is given one gets the call's true length.
+
+    Arithmetic on it gives plain integers, which suit the sizes of grids and scratch. It may stand
+    for several axes of the call, whose shape is then `true_shapes[slot]`. Lengths take the last
+    slots of a run, so `slot` is negative.
+    """
+
+    slot: int
+    offset = 0  # as a Pointer has
+
+    @classmethod
+    def above(cls, length: int, slot: int) -> "Length":
+        """The bound of a length. It is below, at or above each power of two as the length is."""
+        bits = length.bit_length()
+        step = 1 << max(0, bits - _KEPT_BITS)
+        bound = cls(min(length + -length % step, (1 << bits) - 1))
+        bound.slot = slot
+        return bound
+
+
+def true_shape(shape: Shape, true_shapes: Sequence[Shape]) -> Shape:
+    """A plan's `shape` as it is in one call."""
+    true: list[int] = []
+    for extent in shape:
+        true += true_shapes[extent.slot] if type(extent) is Length else (extent,)
+    return tuple(true)
