@@ -60,6 +60,15 @@ class Address:
         """`atomic_add_packed`, with rows that count from this address."""
         packed.atomic_add_packed(self.memory, offset, words, dtype, base=self.position, **options)
 
+    def fetch_add_packed(
+        self, offset: int, words: ArrayLike, dtype: Any, **options: Any
+    ) -> np.ndarray:
+        """`atomic_add_packed`, returning what `read_packed` gave before it."""
+        limits = {name: options.get(name) for name in ("boundary", "live")}
+        old = self.read_packed(offset, dtype, **limits)
+        self.atomic_add_packed(offset, words, dtype, **options)
+        return old
+
     def fetch(self, op: atomics.Op, index: int, value: Any, **options: Any) -> np.generic:
         """`atomic` on `self[index]`."""
         return atomics.atomic(self.memory, self._at(index), op, value, **options)

@@ -32,11 +32,13 @@ from tilestore_reference.dtypes import (
 )
 
 PACK = "td.pack_words((given[0], given[1], given[2], given[3]), T)"
+GOT = "got[0], got[1], got[2], got[3]"
 STATEMENTS = {
-    "read": "got[0], got[1], got[2], got[3] = a.read_packed(i, T, {options}).words",
+    "read": f"{GOT} = a.read_packed(i, T, {{options}}).words",
     "write": "a.write_packed(i, {pack}, {options})",
     "accumulate": "a.accumulate_packed(i, {pack}, {options})",
     "atomic_add": "a.atomic_add_packed(i, {pack}, {options})",
+    "fetch_add": f"{GOT} = a.fetch_add_packed(i, {{pack}}, {{options}}).words",
     "cas_add": "a.atomic_add_packed(i, {pack}, method='cas', {options})",
     "max": "a.atomic_packed('max', i, {pack}, {options})",
 }
@@ -64,7 +66,7 @@ class Variant:
         if self.place == "local" or self.storage not in ATOMIC_TYPES["add"]:
             return ("read", "write", "accumulate")
         plain = self == Variant(self.storage, self.storage, self.place)
-        return tuple(STATEMENTS)[: None if plain else 4]
+        return tuple(STATEMENTS)[: None if plain else 5]
 
     @property
     def program(self):
@@ -80,6 +82,8 @@ class Variant:
         op, a, limit = self.ops[choice], reference.address(row, start), self.limit_of(n)
         if op == "read":
             return a.read_packed(offset, self.packed, **limit)
+        if op == "fetch_add":
+            return a.fetch_add_packed(offset, words, self.packed, **limit, space=self.space)
         if op == "max":
             live = reference.live_lanes(offset, self.packed, **limit)
             for lane, value in enumerate(reference.unpack(words, self.packed)[:live]):

@@ -139,6 +139,23 @@ class Address(DeviceObject):
         run = self._lanes(offset, len(lanes), boundary, live, aligned)
         Atomic(op, self.dtype, **options).apply(run, lanes)
 
+    def fetch_packed(
+        self,
+        op: Combiner,
+        offset: Integer,
+        value: Packed,
+        *,
+        boundary: Integer | None = None,
+        live: Integer | None = None,
+        aligned: bool = False,
+        **options: str,
+    ) -> Packed:
+        """`atomic_packed`, returning the old values as `read_packed` would, in `value`'s type."""
+        lanes = self._stored(value)
+        run = self._lanes(offset, len(lanes), boundary, live, aligned)
+        old = Atomic(op, self.dtype, **options).apply(run, lanes, fetch=True)
+        return Packed._of(convert_all(old, value.dtype))
+
     def atomic(self, op: Combiner, index: Integer, value: Scalar, **options: str) -> None:
         """Combine `value` into one element atomically.
 
@@ -181,6 +198,7 @@ class Address(DeviceObject):
         return atomics.compare_and_swap(self._destination(index).pointer, *operands, order, scope)
 
     atomic_add_packed = _shorthand(atomic_packed, "add")
+    fetch_add_packed = _shorthand(fetch_packed, "add")
     atomic_add, fetch_add = _shorthand(atomic, "add"), _shorthand(fetch, "add")
     atomic_min, fetch_min = _shorthand(atomic, "min"), _shorthand(fetch, "min")
     atomic_max, fetch_max = _shorthand(atomic, "max"), _shorthand(fetch, "max")
