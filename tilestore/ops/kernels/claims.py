@@ -1,6 +1,6 @@
 """Claim rows in a hash table, and add to the table on behalf of their duplicates."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -69,21 +69,20 @@ def add_claimed(
     """Add each owner's own update and the sums of its duplicates to its row, rounding once."""
     task = Task(work)
 
-    def start(item: Value, exists: Value) -> Callable[[], None]:
+    def turn(item: Value, exists: Value) -> Iterator[None]:
         row, link, owns = claim_at(indices, links, item, exists)
+        yield
         own, old = task.load(values, item, owns), task.load(table, row, owns)
+        yield
 
-        def finish() -> None:
-            def with_duplicates() -> list[Value]:
-                return own.combined("add", load_sums(task, sums, item, owns)())
+        def with_duplicates() -> list[Value]:
+            return own.combined("add", load_sums(task, sums, item, owns)())
 
-            with when(owns):
-                totals = branch(link == UNSET, partial(own.elements, float32), with_duplicates)
-                task.store(table, row, old.combined("add", totals))
+        with when(owns):
+            totals = branch(link == UNSET, partial(own.elements, float32), with_duplicates)
+            task.store(table, row, old.combined("add", totals))
 
-        return finish
-
-    task.overlapped(start)
+    task.overlapped(turn)
 
 
 def _leader(row: Value) -> tuple[Value, td.Address]:

@@ -1,6 +1,6 @@
 """Kernels that copy rows, converting floats. They differ only in which row goes where."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from tilestore import device as td
@@ -86,13 +86,16 @@ def _move(
     padding: Value | None = None,
 ) -> None:
     task = Task(work)
-    items = [task.first + turn * task.step for turn in range(work.turns)]
-    moves = [route(item, item < task.stop) for item in items]
-    # Every load is issued before the first store waits for one.
-    finishers = [_start(task, ragged, source, target, move) for move in moves]
-    for item, move, finish in zip(items, moves, finishers, strict=True):
-        with when(move.valid if padding is None else item < task.stop):
+
+    def turn(item: Value, exists: Value) -> Iterator[None]:
+        move = route(item, exists)
+        yield
+        finish = _start(task, ragged, source, target, move)
+        yield
+        with when(move.valid if padding is None else exists):
             finish(padding)
+
+    task.overlapped(turn)
 
 
 def _start(

@@ -1,6 +1,6 @@
 """The float32 sums of a narrow table: spilling them into float64, and folding them in."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from operator import or_
 
@@ -21,19 +21,16 @@ def round_sums(work: Work, sums: Sums, table: Rows) -> None:
     """Add each row's sums to the table. One that is still -0 leaves its cell alone."""
     task = Task(work)
 
-    def start(row: Value, exists: Value) -> Callable[[], None]:
+    def turn(row: Value, exists: Value) -> Iterator[None]:
         arrived, old = load_sums(task, sums, row, exists), task.load(table, row, exists)
+        yield
+        totals = arrived()
+        touched = [_is_set(x) for x in totals]
+        with when(exists & reduce(or_, touched)):
+            new = [td.convert(x, table.start.dtype) for x in old.combined("add", totals)]
+            task.store(table, row, list(map(select, touched, new, old.elements())))
 
-        def finish() -> None:
-            totals = arrived()
-            touched = [_is_set(x) for x in totals]
-            with when(exists & reduce(or_, touched)):
-                new = [td.convert(x, table.start.dtype) for x in old.combined("add", totals)]
-                task.store(table, row, list(map(select, touched, new, old.elements())))
-
-        return finish
-
-    task.overlapped(start)
+    task.overlapped(turn)
 
 
 def load_sums(task: Task, sums: Sums, row: Value, wanted: Value) -> Callable[[], list[Value]]:

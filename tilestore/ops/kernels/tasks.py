@@ -1,8 +1,9 @@
 """A thread's share of a row: where it lies, and loading and storing it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -96,14 +97,14 @@ class Task:
         self.first = start + (self.team & self.step - 1)
         self.stop = select(self.exists, minimum(start + self.step * work.turns, work.items), 0)
 
-    def overlapped(self, start: Callable[[Value, Value], Callable[[], None]]) -> None:
-        """`start` each of a fixed number of turns, and only then call what finishes each.
+    def overlapped(self, turn: Callable[[Value, Value], Iterator[None]]) -> None:
+        """Take a fixed number of turns together: all reach a `yield` before any goes past it.
 
-        It is given the row, and whether that exists. So every load is issued before any is awaited.
+        So loads before one are all issued before any is awaited. `turn` is given the row, and
+        whether that exists.
         """
-        rows = [self.first + turn * self.step for turn in range(self.turns)]
-        for finish in [start(row, row < self.stop) for row in rows]:
-            finish()
+        rows = [self.first + i * self.step for i in range(self.turns)]
+        list(zip_longest(*(turn(row, row < self.stop) for row in rows)))
 
     def row(self, rows: Rows, row: Value, column: Value | None = None) -> td.Address:
         """The address of a row, or of one of its columns, in this task's slab."""
