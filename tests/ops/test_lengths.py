@@ -22,7 +22,7 @@ def loosest():
 def test_a_bound_is_close_and_on_the_same_side_of_each_power_of_two(length, power):
     for each in (length, 2**power - 1, 2**power, 2**power + 1):
         bound = Length.above(each, -1)
-        assert each <= bound <= each + each / 16
+        assert each <= bound <= each + each / 32
         assert np.sign(bound - 2**power) == np.sign(each - 2**power)
 
 
