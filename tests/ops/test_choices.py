@@ -35,6 +35,7 @@ def planned(operation, dtype, width, count, rows, axis=0):
         (np.float32, 3, 2**20, 2**20, "accumulate"),
         (np.float32, 1, 2**26, 2**25, "(accumulate ?){4,6}"),
         (np.float32, 1, 2**20, 2**25, "accumulate"),
+        (np.float32, 513, 73_824, 261, "fill_words .* reduce_runs"),
         (
             np.float16,
             128,

@@ -47,6 +47,7 @@ def run_every_kernel():
             with forcing(strategy):
                 compare("scatter_add", table, index, values, skip_invalid=True)
                 compare("scatter", table, index, values, skip_invalid=True)
+                compare("scatter_reduce", table, index, values, op="max", skip_invalid=True)
                 compare("scatter", table, index[:99], values[:99], skip_invalid=True)
                 if width == 3:
                     transposed = table.T.copy(), index, values.T.copy()

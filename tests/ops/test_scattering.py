@@ -17,7 +17,7 @@ from tilestore import reference
 from tilestore.ops import by_grouping
 from tilestore.ops.launching import Divisor
 from tilestore.testing import assert_guards_intact, assert_same_bits, guarded, strategies
-from tilestore_reference.dtypes import bfloat16, float8_e4m3fn, is_float
+from tilestore_reference.dtypes import bfloat16, float8_e4m3fn, float_info, is_float
 
 STRIDED = {"steps": (-1, 2, 3), "axes": (2, 0, 1)}
 OVERWRITES = [
@@ -35,9 +35,11 @@ REDUCTIONS = [
     ("add", Layout(np.float32, (None, 131))),
     ("add", Layout(np.float64, (3, None))),
     ("add", Layout(np.int32, (None,))),
+    ("add", Layout(np.int32, (None, 36))),
     ("min", Layout(np.float16, (None, 8))),
     ("max", Layout(np.float16, (None, 37))),
     ("max", Layout(np.float32, (None, 3), misalign=1)),
+    ("min", Layout(np.float32, (None, 8))),
     ("min", Layout(np.float64, (None, 2))),
     ("min", Layout(np.float64, (None, 35), steps=(1, -2))),
     ("max", Layout(np.uint64, (None, 2))),
@@ -170,6 +172,28 @@ def test_a_thread_sends_neighbouring_sorted_duplicates_as_one(strategy, stages):
     assert reports[0].total("bytes", kind="atomic") == stages * table.nbytes
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
+@pytest.mark.parametrize("width", [8, 128])
+@pytest.mark.parametrize("lowest", [1, 0], ids=["dense", "half zeros"])
+def test_atomics_fill_their_sectors(dtype, width, lowest):
+    table = np.ones((64, width), dtype)
+    values = (np.arange(table.size) % 2 + lowest).astype(dtype).reshape(table.shape)
+    with forcing("atomics"), ts.simulated() as reports:
+        ts.scatter_add(table, np.arange(64), values, skip_invalid=True)
+    assert reports[0].total("sectors", kind="atomic") == table.nbytes / 32
+
+
+def test_short_sorted_runs_elect_no_stand_ins_but_a_popular_row_does():
+    def sent_to_the_table(index):
+        with forcing("stand-ins"), ts.simulated() as reports:
+            ts.scatter_add(np.zeros(2**13, np.int32), index, 1, skip_invalid=True)
+        return reports[0].total("bytes", kind="atomic", space="global") // 4
+
+    positions = np.arange(2**14)
+    assert sent_to_the_table(positions // 16) == len(positions) / 4  # a thread's four go as one
+    assert sent_to_the_table(np.where(positions % 3, 0, positions // 3)) < len(positions) * 0.35
+
+
 def test_bands_count_each_update_once_where_only_some_are_sorted(backend):
     index = np.random.default_rng(0).integers(-1, 2**20 + 1, 40_000)
     index[10_000:30_000] = np.arange(340_000, 360_000)  # across the edge of a band
@@ -219,6 +243,18 @@ def test_one_update_a_row_is_an_ieee_add(backend, strategy, dtype, width, data):
     with forcing(strategy):
         check(backend, "scatter_add", table, index, guarded(values), skip_invalid=True)
     assert_same_bits(np.delete(table, index, 0), unnamed, payloads=True)
+
+
+@pytest.mark.parametrize("strategy", ["atomics", "stand-ins", "mirror", "claiming"])
+@pytest.mark.parametrize(
+    ("dtype", "width"), [(bfloat16, 8), (np.float32, 1), (np.float32, 8), (np.float32, 67)]
+)
+def test_many_zeros_flush_no_subnormal_sum(backend, strategy, dtype, width):
+    rng, tiniest = np.random.default_rng(0), float_info(np.dtype(dtype)).smallest_subnormal
+    table, values = (rng.choice([0, -0.0, 0, 1, -1], (n, width)) for n in (9, 600))
+    table, values = (guarded((each * float(tiniest)).astype(dtype)) for each in (table, values))
+    with forcing(strategy):
+        check(backend, "scatter_add", table, rng.integers(9, size=600), values)
 
 
 @pytest.mark.parametrize("strategy", ["atomics", "stand-ins", "mirror"])

@@ -39,6 +39,11 @@ def load(run: Run, order: str = "weak", scope: str = "device") -> list[Value]:
     return run.transfer(access, receive=True)
 
 
+def prefetch(pointer: Pointer) -> None:
+    """Start bringing a place in global memory into the L2 cache, and go on."""
+    ptx("prefetch.global.L2", None, pointer.in_space("global"))
+
+
 def store(run: Run, lanes: Sequence[Value], order: str = "weak", scope: str = "device") -> None:
     """Write the live lanes of a run."""
     check_choice("order", order, STORE_ORDERS)

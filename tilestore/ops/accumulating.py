@@ -40,10 +40,11 @@ class Shelter(NamedTuple):
 
 
 class Band(NamedTuple):
-    """The rows that one launch updates, which are few enough to stay in the cache."""
+    """The rows that one launch updates: few enough to stay in the cache, or else `prefetched`."""
 
     low: Any
     height: Any
+    prefetched: Any = 0
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,10 @@ class Accumulation:
         work = self.section.work(cut, self.indices.length, turns, THREADS)
         shelter = Shelter(False, (self.indices.length > UNCONTENDED) * (1 + (turns > _LONG_LIFE)))
         height = ceil_div(rows, costs.bands(self.indices, row_bytes, cut.threads.value))
+        prefetches = int(costs.prefetching_pays(self.indices, row_bytes))
         for low in range(0, rows, height):
-            self._launch(plan, work, shelter, Band(low, height), (THREADS, BLOCKS_PER_PROCESSOR))
+            band = Band(low, height, prefetches)
+            self._launch(plan, work, shelter, band, (THREADS, BLOCKS_PER_PROCESSOR))
 
     def _through_mirror(self, plan: Plan) -> None:
         """One block on each multiprocessor, which keeps to one slab."""
@@ -99,12 +102,14 @@ class Accumulation:
         self._launch(plan, work, shelter, Band(0, rows), bounds, copies * size)
 
     def _vector_cut(self) -> Cut:
-        """A 16-byte atomic for each thread if the target allows it, and otherwise single elements.
+        """16 bytes for each thread if one access takes them, and otherwise single elements.
 
         In a long row a thread takes several, spaced apart, which shares out the work on the index.
         """
-        lanes, width = lane_count(self.target.start.dtype), self.section.width
-        takes_vectors = self.target.lanes(pitch(width) if self.is_padded else width) == lanes
+        dtype, width = self.target.start.dtype, self.section.width
+        lanes = lane_count(dtype)
+        is_aligned = self.target.lanes(pitch(width) if self.is_padded else width) == lanes
+        takes_vectors = is_aligned and costs.has_vectors(self.op, dtype)
         if takes_vectors and self.values and lanes <= 4 * self.values.lanes(width):
             return self.section.adjacent_cut(lanes, self.values)
         pieces = min(4, lanes)

@@ -5,13 +5,15 @@ Only their order matters, and near a tie either choice is good.
 
 import math
 
+import numpy as np
+
 from tilestore.ops import by_grouping, by_searching, sorting
 from tilestore.ops.indices import Indices
 from tilestore.ops.launching import LARGE_BLOCK, ceil_div
 from tilestore.ops.rows import Section, pitch
 from tilestore.ops.updates import Updates
 from tilestore.runtime.plan import Machine
-from tilestore_reference.dtypes import PACKED_BYTES, float32
+from tilestore_reference.dtypes import PACKED_BYTES, float32, is_float
 
 _LAUNCH = 2_700_000  # in a graph
 _BYTE = 0.27  # streamed to or from device memory
@@ -49,11 +51,18 @@ def of_atomics(updates: Updates, machine: Machine) -> float:
     """Atomics on the table itself."""
     sizes = updates.indices, updates.section, updates.table.start.dtype.itemsize
     unpadded = updates.count * _UNPADDED * gains_by_padding(updates)
-    time = _LAUNCH + min(_of_elected(*sizes) + unpadded, _of_mirror(*sizes, machine))
+    elected = _of_elected(*sizes) * (5 / 4 if _straddles_sectors(updates) else 1)
+    time = _LAUNCH + min(elected + unpadded, _of_mirror(*sizes, machine))
     if sizes[-1] == 2:  # a min or max, by compare-and-swap
         each = _SWAPPED_IN_VECTOR if updates.widest_cut.lanes == 8 else _SWAPPED_ALONE
         time += updates.count * updates.section.size * each
     return time
+
+
+def _straddles_sectors(updates: Updates) -> bool:
+    """Whether a warp's atomics on 128 bytes of a row mostly take five sectors, and not four."""
+    width = updates.section.width
+    return updates.table.start.dtype.itemsize == 4 and width > 32 and width % 4 != 0
 
 
 def of_float32_sums(updates: Updates, machine: Machine) -> float:
@@ -83,6 +92,11 @@ def _of_claims(updates: Updates) -> float:
 def gains_by_padding(updates: Updates) -> bool:
     """Whether float32 sums may be quicker than atomics on a table that has that type itself."""
     return updates.table.start.dtype == float32 and updates.section.width == 3
+
+
+def has_vectors(op: str, dtype: np.dtype) -> bool:
+    """Whether `op` reads or updates several neighbours at once. Alone, each pays for a sector."""
+    return is_float(dtype) and (op != "add" or dtype == float32)
 
 
 def mirror_rows(section: Section, itemsize: int, machine: Machine) -> int:
@@ -119,6 +133,12 @@ def bands(indices: Indices, row_bytes: int, threads: int) -> int:
     """In how many bands of rows the atomics are quickest, with so many `threads` to an update."""
     times = _by_bands(indices, row_bytes, threads)
     return min(times, key=times.__getitem__)
+
+
+def prefetching_pays(indices: Indices, row_bytes: int) -> bool:
+    """Whether most atomics would miss the cache, on rows that fill what a prefetch brings."""
+    named_bytes = min(indices.length, indices.rows) * row_bytes
+    return row_bytes >= 2 * _SECTOR and named_bytes > 1.5 * _CACHE_BYTES
 
 
 def _by_bands(indices: Indices, row_bytes: int, threads: int) -> dict[int, float]:
@@ -198,7 +218,8 @@ def _of_runs(updates: Updates) -> float:
     width, slabs = updates.section.width, math.prod(updates.section.slabs)
     named = min(1, updates.rows / updates.count)
     sizes = updates.values.start.dtype.itemsize + 2 * named * updates.table.start.dtype.itemsize
-    element = sizes * _RUN_BYTE + _RUN_PIECE / updates.widest_cut.lanes
+    cut = updates.widest_cut  # a thread's pieces share only a part of their work
+    element = sizes * _RUN_BYTE + _RUN_PIECE / cut.lanes / math.sqrt(cut.pieces)
     each = _RUN_ACCESS * (1 + named) + width * element
     return updates.count * slabs * each
 

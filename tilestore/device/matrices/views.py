@@ -7,11 +7,11 @@ import numpy as np
 
 from tilestore.compiler.arrays import Array
 from tilestore.compiler.control import when
-from tilestore.compiler.inline_ptx import ptx
 from tilestore.compiler.marshal import DeviceObject
 from tilestore.compiler.staging import device_function
 from tilestore.compiler.values import Integer, Scalar, Value, cast, integer, select
 from tilestore.compiler.warps import sync_warp
+from tilestore.device import memory
 from tilestore.device.address_kinds import address
 from tilestore.device.addresses import Address
 from tilestore.device.atomics import Atomic
@@ -120,7 +120,7 @@ class MatrixView(DeviceObject):
             pointer = self._place.pointer(position, (0, 0))
             wanted = (row < rows) & pointer.is_in("global") & self._place.contains(position, (0, 0))
             with when(wanted):
-                ptx("prefetch.global.L2", None, pointer.in_space("global"))
+                memory.prefetch(pointer)
 
     def _write(self, matrix: Matrix, *sink: transfers.Sink) -> None:
         if not isinstance(matrix, Matrix):

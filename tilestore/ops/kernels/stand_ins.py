@@ -13,8 +13,8 @@ import numpy as np
 from tilestore import device as td
 from tilestore.compiler.control import Variable, branch, counting, when
 from tilestore.compiler.dynamic_shared import allocate_dynamic
-from tilestore.compiler.inline_ptx import barrier
-from tilestore.compiler.values import Condition, Value, cast, maximum, select
+from tilestore.compiler.inline_ptx import any_in_block, barrier
+from tilestore.compiler.values import Condition, Value, cast, constant, maximum, select
 from tilestore.compiler.warps import WARP
 from tilestore.ops.indices import Indices
 from tilestore.ops.kernels.indices import mixed, row_at
@@ -31,12 +31,15 @@ from tilestore.ops.rows import Rows
 from tilestore_reference.dtypes import PACKED_BYTES
 
 _SAMPLES = 8  # that a thread loads at once
+_MOST_ROUNDS = 2 * _SAMPLES
 
 Apply = Callable[[td.Address, list[Value]], None]
 
 
 class StandIns:
     """One block's cells for pieces of `target`. Making them leaves them ready for `op`."""
+
+    exist: Condition = True
 
     def __init__(self, task: Task, target: Rows, op: str) -> None:
         self.task, self.target, self.op, self.lanes = task, target, op, task.cut.held
@@ -107,15 +110,14 @@ class Elected(StandIns):
     """A hash table of the pieces that keep coming up in so many `batches` of samples, if any."""
 
     def __init__(self, task: Task, target: Rows, op: str, indices: Indices, batches: Value) -> None:
-        self.slots, self.elects = 2048 if task.cut.held == 1 else 1024, batches != 0
+        self.slots = 2048 if task.cut.held == 1 else 1024
         super().__init__(task, target, op)
         self.cells = td.address(td.shared(self.slots * self.lanes, target.start.dtype))
         self.addresses = td.address(td.shared(self.slots, np.uint64))  # 0 in a free slot
         # Each block hashes in its own way, so that no two rows collide everywhere.
         self.multiplier = mixed(block() + 1) | 1
         self.skew = sum((mixed(i) >> 16 for i in task.slab), task.place.astype(np.uint32))
-        with when(self.elects):
-            self._elect(indices, batches)
+        self.exist = branch(batches != 0, partial(self._elect, indices, batches), _never)
 
     def own(self, row: Value) -> list[td.Address]:
         first = self._slot(row) * self.lanes
@@ -125,10 +127,10 @@ class Elected(StandIns):
         def is_elected() -> Value:
             return self.addresses[self._slot(row)] == self.real(row).pointer.address
 
-        return branch(self.elects, is_elected, partial(cast, False, bool))
+        return branch(self.exist, is_elected, _never)
 
     def fold(self, apply: Apply) -> None:
-        with when(self.elects):
+        with when(self.exist):
             barrier()
             with counting(thread(), self.slots, THREADS) as slot:
                 address = self.addresses[slot]
@@ -136,10 +138,11 @@ class Elected(StandIns):
                     held = [self.cells[slot * self.lanes + lane] for lane in range(self.lanes)]
                     apply(td.raw_address(address, self.cells.dtype), held)
 
-    def _elect(self, indices: Indices, batches: Value) -> None:
-        """Give each slot to a piece that the sampled rows bring to it twice running.
+    def _elect(self, indices: Indices, batches: Value) -> Value:
+        """Give each slot to a piece that two rounds of samples bring to it in a row, if any does.
 
-        That favours a row by the square of its popularity, and spread indices elect next to none.
+        That favours a row by the square of its popularity. Spread indices elect next to none, and
+        nor do short runs of sorted ones, which fall within one round.
         """
         task, rows = self.task, indices.rows
         gap = maximum(task.turns // _SAMPLES >> batches - 1, 1) * task.step
@@ -149,17 +152,25 @@ class Elected(StandIns):
             self.addresses[slot], latest[slot] = 0, 0
             write_piece(self.cells.offset(slot * self.lanes), [self.nothing] * self.lanes)
         barrier()
-        with counting(task.first, task.first + batches * _SAMPLES * gap, _SAMPLES * gap) as start:
-            items = [start + i * gap for i in range(_SAMPLES)]
+        any_won = Variable(_never())
+        with counting(constant(0, gap.dtype), batches * _SAMPLES, _SAMPLES) as first_round:
+            rounds = [first_round + i for i in range(_SAMPLES)]
+            items = [task.first + each * gap for each in rounds]
             samples = [row_at(indices, i, i < task.stop) for i in items]
-            for row, earlier in zip(samples, [rows, rows, *samples], strict=False):
+            for each, row, earlier in zip(rounds, samples, [rows, rows, *samples], strict=False):
                 with when((row < rows) & (row != earlier)):  # a third time would only queue
                     slot, address = self._slot(row), self.real(row).pointer.address
-                    tag = address.astype(np.uint32)
-                    with when(latest.exchange(slot, tag, scope="block") == tag):
+                    tag = address.astype(np.uint32) * _MOST_ROUNDS + each.astype(np.uint32)
+                    difference = latest.exchange(slot, tag, scope="block") ^ tag
+                    with when(difference - 1 < _MOST_ROUNDS - 1):
                         self.addresses.exchange(slot, address, scope="block")
-        barrier()
+                        any_won.value = True
+        return any_in_block(any_won.value)
 
     def _slot(self, row: Value) -> Value:
         start = row.astype(np.uint32) * self.multiplier >> 33 - self.slots.bit_length()
         return (start + self.skew).view(np.int32) & self.slots - 1
+
+
+def _never() -> Value:
+    return cast(False, bool)
