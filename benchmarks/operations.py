@@ -6,6 +6,7 @@ python -m benchmarks.operations
 import math
 import multiprocessing
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -41,6 +42,10 @@ SWEEP = [
     Workload("bfloat16", 1, "sorted", 1_808_091, 37_976_169),
     Workload("float32", 87, "uniform", 122_658, 36_766),
     Workload("float32", 513, "uniform", 73_824, 261),
+    Workload("float64", 25, "uniform", 847_519, 3_210_246),
+    Workload("float64", 30, "uniform", 200_000, 20_000),
+    Workload("bfloat16", 6, "sorted", 2_168_258, 183_604),
+    *(Workload("float32", 64, "uniform", 400_000, 50_000, relu=relu) for relu in (False, True)),
     *(Workload("float16", 64, "zipf", count, 10**5) for count in (100, 10**4, 10**6)),
     *(Workload("float32", 64, "zipf", count, 10**5) for count in (100, 10**4, 10**6)),
     Workload("float32", 1, "zipf", 10**8, 10**6),
@@ -50,7 +55,7 @@ SWEEP = [
     *(Workload(dtype, 768, "text", 2**16, 50_257) for dtype in ("bfloat16", "float32")),
     *(Workload("float32", 64, spread, 2**18, 2**16, axis=1) for spread in ("uniform", "zipf")),
 ]
-DRAWN = drawn(120, seed=8)
+DRAWN = drawn(120, seed=13)
 OTHERS = [
     Workload("float16", 128),
     Workload("float32", 64, "zipf"),
@@ -70,11 +75,14 @@ SECTIONS = {
     "extremes": [
         *(("max", each) for each in (*OTHERS[1:], Workload("float32", 3, "zipf", **NARROW))),
         *(("min", each) for each in OTHERS),
+        ("max", Workload("float32", 1, "uniform", 2**22, 2**20)),
+        ("max", Workload("float32", 87, "uniform", 122_658, 36_766)),
+        ("max", Workload("float32", 64, "uniform", 400_000, 50_000)),
         ("min", Workload("float16", 8, **NARROW)),
         ("min", Workload("bfloat16", 3, "zipf", 2**20)),
     ],
 }
-SLOW_US, BATCH_US, SHORT_US, ROUNDS = 3_000, 2_000, 60, 7
+SLOW_US, BATCH_US, SHORT_US, ROUNDS, TURNS = 3_000, 2_000, 60, 7, 41
 
 
 def our_call(
@@ -194,17 +202,17 @@ def measure(op: str, workload: Workload, bandwidth: float) -> dict:
     }
 
 
-def host_times() -> dict[str, float]:
-    """Microseconds that a tiny call keeps the CPU."""
-
-    def host_time(call: Callable[[], object]) -> float:
+def host_time(calls: list[Callable[[], object]]) -> float:
+    """The mean microseconds that these calls keep the CPU."""
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for call in calls:
         call()
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(100):
-            call()
-        return (time.perf_counter() - start) * 1e4
+    return (time.perf_counter() - start) * 1e6 / len(calls)
 
+
+def host_times() -> dict[str, float]:
+    """The host time of each kind of small call."""
     table, index, values = Workload("float32", 64, count=100, rows=10**5).arrays()
     halves, half_values = table.half(), values.half()
     several = [Workload("float16", 4, count=10**5, rows=10**4).arrays() for _ in range(2)]
@@ -230,14 +238,15 @@ def host_times() -> dict[str, float]:
         "PyTorch `index_add_`": lambda: table.index_add_(0, index, values),
         "a Triton launch": next(peers.triton_rows.variants("add", table, index, values, 0)),
     }
+    turns = {name: [[call] * 100] * TURNS for name, call in calls.items()}
+    narrow, many, rows = Workload("float32", 4, count=20_000, rows=10**5).arrays()
+    lengths = random.Random(0).sample(range(10**4, 20_000), 100 * TURNS)
+    for name, op in {"`ts.gather`": "gather", "`ts.scatter_add`": "add"}.items():
+        new = [our_call(op, narrow, many[:n], rows[:n], 0) for n in lengths]
+        turns[f"{name}, with a new length each time"] = [new[i::TURNS] for i in range(TURNS)]
     # The calls take turns, so that a slow spell of the machine falls on all alike.
-    rounds = [[host_time(call) for call in calls.values()] for _ in range(41)]
-    times = dict(zip(calls, map(statistics.median, zip(*rounds, strict=True)), strict=True))
-    lengths = [index[:n] for n in range(50, 100)]
-    start = time.perf_counter()
-    for new in lengths:
-        ts.gather(table, new, padding=0)
-    return times | {"`ts.gather` on a length not seen before": (time.perf_counter() - start) * 2e4}
+    rounds = [[host_time(each[i]) for each in turns.values()] for i in range(TURNS)]
+    return dict(zip(turns, map(statistics.median, zip(*rounds, strict=True)), strict=True))
 
 
 START_UP = """

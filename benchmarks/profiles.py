@@ -19,8 +19,11 @@ CASES = [
     ("add", Workload("float16", 16, "uniform", 10**6, 10**4)),
     ("add", Workload("float16", 5, "uniform", 78_385, 3_310_816)),
     ("add", Workload("float16", 16, "uniform", 10**6, 25 * 10**6)),
-    ("add", Workload("float32", 32, "sorted", 10**6, 10**6)),
-    ("add", Workload("float32", 32, "distinct", 10**6, 10**6)),
+    ("add", Workload("float32", 87, "uniform", 122_658, 36_766)),
+    *(("add", Workload("float32", 64, "uniform", 400_000, 50_000, relu=r)) for r in (False, True)),
+    ("add", Workload("float32", 1, "uniform", 10**7, 10**8)),
+    ("max", Workload("float32", 1, "uniform", 2**22, 2**20)),
+    ("max", Workload("float32", 87, "uniform", 122_658, 36_766)),
     ("gather", Workload("float16", 127)),
     ("gather", Workload("float16", 50)),
     ("gather", Workload("float32", 3, **NARROW)),
@@ -37,8 +40,11 @@ SHARES = {
 
 def run_cases() -> None:
     for op, workload in CASES:
-        call = our_call(op, *workload.arrays(), workload.axis)
+        table, index, values = workload.arrays()
+        call, before = our_call(op, table, index, values, workload.axis), table.clone()
         call()
+        if op == "max":  # a second one would find nothing to do
+            table.copy_(before)
         with torch.cuda.profiler.profile():
             call()
             torch.cuda._sleep(1)  # its kernel marks the end of the case

@@ -11,7 +11,10 @@ import torch
 
 @dataclass(frozen=True)
 class Workload:
-    """`count` indices into `rows` rows of `width`. With axis 1, the arrays are transposed."""
+    """`count` indices into `rows` rows of `width`. With axis 1, the arrays are transposed.
+
+    With `relu`, half of the values are zero.
+    """
 
     dtype: str
     width: int
@@ -19,14 +22,17 @@ class Workload:
     count: int = 2**21
     rows: int = 2**20
     axis: int = 0
+    relu: bool = False
 
     def __str__(self) -> str:
         sizes = f"{_short(self.count)} of {_short(self.rows)}"
-        return f"{self.dtype} x {self.width}, {self.spread}, {sizes}" + ", axis 1" * self.axis
+        extras = ", axis 1" * self.axis + ", half zeros" * self.relu
+        return f"{self.dtype} x {self.width}, {self.spread}, {sizes}{extras}"
 
     def arrays(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """A table, an int64 index and values."""
-        return self._random(self.rows), self._index(), self._random(self.count)
+        values = self._random(self.count)
+        return self._random(self.rows), self._index(), values.relu_() if self.relu else values
 
     def _random(self, rows: int) -> torch.Tensor:
         shape = (self.width, rows) if self.axis else (rows, self.width)
