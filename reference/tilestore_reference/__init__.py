@@ -18,6 +18,7 @@ from tilestore_reference.matrices import MatrixView, lane_layout, matrix_view, m
 from tilestore_reference.packed import (
     accumulate_packed,
     atomic_add_packed,
+    fetch_add_packed,
     live_lanes,
     pack,
     read_packed,
@@ -46,6 +47,7 @@ __all__ = [
     "compare_and_swap",
     "convert",
     "differential",
+    "fetch_add_packed",
     "from_tiles",
     "gather",
     "gather_view",

@@ -63,11 +63,10 @@ class Address:
     def fetch_add_packed(
         self, offset: int, words: ArrayLike, dtype: Any, **options: Any
     ) -> np.ndarray:
-        """`atomic_add_packed`, returning what `read_packed` gave before it."""
-        limits = {name: options.get(name) for name in ("boundary", "live")}
-        old = self.read_packed(offset, dtype, **limits)
-        self.atomic_add_packed(offset, words, dtype, **options)
-        return old
+        """`fetch_add_packed`, with rows that count from this address."""
+        return packed.fetch_add_packed(
+            self.memory, offset, words, dtype, base=self.position, **options
+        )
 
     def fetch(self, op: atomics.Op, index: int, value: Any, **options: Any) -> np.generic:
         """`atomic` on `self[index]`."""

@@ -118,6 +118,22 @@ def atomic_add_packed(
     target[:] = atomic_sum(target, unpack(words, dtype)[: target.size], method, space)
 
 
+def fetch_add_packed(
+    buffer: np.ndarray,
+    offset: int,
+    words: ArrayLike,
+    dtype: Any,
+    *,
+    method: str = "native",
+    space: str = "global",
+    **lanes: Any,
+) -> np.ndarray:
+    """`atomic_add_packed`, returning what `read_packed` would have given before it."""
+    old = read_packed(buffer, offset, dtype, **lanes)
+    atomic_add_packed(buffer, offset, words, dtype, method=method, space=space, **lanes)
+    return old
+
+
 def _live_cells(
     buffer: np.ndarray, offset: int, dtype: Any, base: int, boundary: int | None, live: int | None
 ) -> np.ndarray:

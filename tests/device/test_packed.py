@@ -40,6 +40,7 @@ STATEMENTS = {
     "atomic_add": "a.atomic_add_packed(i, {pack}, {options})",
     "fetch_add": f"{GOT} = a.fetch_add_packed(i, {{pack}}, {{options}}).words",
     "cas_add": "a.atomic_add_packed(i, {pack}, method='cas', {options})",
+    "exchange": f"{GOT} = a.fetch_packed('exchange', i, {{pack}}, {{options}}).words",
     "max": "a.atomic_packed('max', i, {pack}, {options})",
 }
 
@@ -84,6 +85,10 @@ class Variant:
             return a.read_packed(offset, self.packed, **limit)
         if op == "fetch_add":
             return a.fetch_add_packed(offset, words, self.packed, **limit, space=self.space)
+        if op == "exchange":
+            old = a.read_packed(offset, self.packed, **limit)
+            a.write_packed(offset, words, self.packed, **limit)
+            return old
         if op == "max":
             live = reference.live_lanes(offset, self.packed, **limit)
             for lane, value in enumerate(reference.unpack(words, self.packed)[:live]):

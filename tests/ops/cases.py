@@ -74,7 +74,7 @@ def forcing(strategy):
         (sorting, "FEW", threshold),
         (accumulating, "UNCONTENDED", threshold),
         (costs, "mirror_pays", mirror_pays),
-        (costs, "prefetching_pays", lambda *_: strategy in ("bands", "stand-ins")),
+        (costs, "prefetching_pays", lambda *_: strategy in ("atomics", "stand-ins")),
         (costs, "bands", lambda *_: 3 if strategy == "bands" else 1),
     )
 

@@ -49,7 +49,8 @@ class Atomic:
 
         def in_space(space: str) -> list[Value]:
             natively = partial(transfer, partial(self._instruction, space, fetch))
-            has_vectors = space == "global" and is_float(self.dtype) and self.dtype.itemsize <= 4
+            is_float_add = self.op == "add" and is_float(self.dtype)
+            has_vectors = is_float_add and space == "global" and self.dtype.itemsize <= 4
             return branch(
                 self._is_native(space),
                 lambda: branch(

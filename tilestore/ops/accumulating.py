@@ -81,8 +81,9 @@ class Accumulation:
         turns = self._turns(cut, THREADS, plan.machine.processors / slabs, waves)
         work = self.section.work(cut, self.indices.length, turns, THREADS)
         shelter = Shelter(False, (self.indices.length > UNCONTENDED) * (1 + (turns > _LONG_LIFE)))
-        height = ceil_div(rows, costs.bands(self.indices, row_bytes, cut.threads.value))
-        prefetches = int(costs.prefetching_pays(self.indices, row_bytes))
+        bands = costs.bands(self.indices, row_bytes, cut.threads.value)
+        height = ceil_div(rows, bands)
+        prefetches = int(bands == 1 and costs.prefetching_pays(self.indices, row_bytes))
         for low in range(0, rows, height):
             band = Band(low, height, prefetches)
             self._launch(plan, work, shelter, band, (THREADS, BLOCKS_PER_PROCESSOR))

@@ -49,7 +49,7 @@ def reduce(plan: Plan, updates: Updates, op: str | None) -> None:
 def shares_of(updates: Updates, processors: int) -> Shares:
     """As many blocks as the GPU runs at once, with as many strips as leave enough parts."""
     across = math.prod(updates.section.slabs) * updates.widest_cut.threads.value
-    named = int(min(updates.count, updates.rows))  # a bound, since the grid depends on it
+    named = int(min(updates.count, updates.rows))  # no Length, since the grid depends on it
     fewest_parts = ceil_div(named, _ROWS_PER_PART)
     wanted = max(1, min(processors // fewest_parts, _MOST_STRIPS))
     widest = LARGE_BLOCK // ceil_div(updates.count, _LONGEST_CHUNK)

@@ -82,6 +82,7 @@ def launch(
         return leaf
 
     template = map_leaves(cut_out, arguments)
+    # A Length is below WIDE, or else `loosen` would have left it a plain integer.
     is_wide = max([abs(word) for word in words if type(word) is int], default=0) >= WIDE
     integer = integer or ("int64" if is_wide else "int32")
     kernel = Kernel("tilestore.ops.kernels:build", (name, bounds, integer, template))

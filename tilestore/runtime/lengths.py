@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 Shape = tuple[int, ...]
 
-_KEPT_BITS = 6  # so 32 plans serve each doubling, and a bound is at most 1/32 too large
+_KEPT_BITS = 6  # so 33 plans serve each doubling, and a bound is at most 1/32 too large
 
 
 class Length(int):

@@ -14,7 +14,7 @@ from tilestore.runtime.libraries.base import Layout, Library
 from tilestore.runtime.plan import Inspect, Launch, Plan, aligned_size
 
 
-class Loaded:
+class LoadedPlan:
     """A plan's kernels with their parameters laid out, and the layout of its scratch."""
 
     def __init__(

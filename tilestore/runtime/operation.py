@@ -205,16 +205,19 @@ def _prepare(operation: Operation, options: bytes, *views: Any) -> Any:
 
 @lru_cache(maxsize=_MOST_PLANS)
 def _load(operation: Operation, options: bytes, open_lengths: int, *layouts: Any) -> Any:
-    """The maker of programs for the calls that share a plan."""
+    """The maker of programs for the calls that share a plan.
+
+    A Length equals its bound, so `open_lengths` tells loosened layouts from exact ones.
+    """
     from tilestore.runtime import driver
-    from tilestore.runtime.loading import Loaded
+    from tilestore.runtime.loading import LoadedPlan
     from tilestore.runtime.program import Program
 
     devices = [layout and layout.device for layout in layouts]
     gpu = driver.gpu(next((device for device in devices if device is not None), 0))
     plan = operation.plan(layouts, pickle.loads(options), gpu.machine)
     uploads = [slot for slot, layout in enumerate(layouts) if layout and layout.library is _UPLOAD]
-    loaded = Loaded(plan, gpu, layouts, uploads)
+    loaded = LoadedPlan(plan, gpu, layouts, uploads)
     return partial(Program, loaded, operation.arrays, operation._written)
 
 

@@ -14,7 +14,7 @@ from tilestore.runtime.driver import checked
 from tilestore.runtime.launches import Step
 from tilestore.runtime.lengths import Shape, true_shape
 from tilestore.runtime.libraries.base import Layout
-from tilestore.runtime.loading import Loaded
+from tilestore.runtime.loading import LoadedPlan
 from tilestore.runtime.overlaps import Overlaps
 from tilestore.runtime.plan import Inspect, Operand, Pointer
 
@@ -24,7 +24,7 @@ class Program:
 
     def __init__(
         self,
-        loaded: Loaded,
+        loaded: LoadedPlan,
         names: Sequence[str],
         written: int,
         layouts: Sequence[Layout | None],

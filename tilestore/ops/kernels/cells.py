@@ -32,7 +32,10 @@ class Cells:
 
     def prefetch(self) -> None:
         """Start bringing the cells into the cache."""
-        for cell, wanted in zip(self.addresses, self.wanted or [True], strict=False):
+        if self.wanted is None:
+            memory.prefetch(self.addresses[0].pointer)
+            return
+        for cell, wanted in zip(self.addresses, self.wanted, strict=True):
             with when(wanted):
                 memory.prefetch(cell.pointer)
 
@@ -60,7 +63,8 @@ class Cells:
     def add_keeping_subnormals(self, terms: Sequence[Value]) -> None:
         """Add float32 terms natively, and make up for whatever that flushes.
 
-        Zeros are common, so they stay in the vector, whose reply shows the cells that they flushed.
+        Zeros are common, so they are sent all the same. PTX has the add flush every subnormal cell,
+        so one that shows in the reply is put back.
         """
         safe = [
             (_magnitude(term) >= _SAFE_TERM) | ~cast(wanted, bool)
@@ -123,4 +127,4 @@ def _magnitude(number: Value) -> Value:
 
 
 def _nonzero_below(number: Value, limit: np.uint32) -> Value:
-    return _magnitude(number) - 1 < limit - 1
+    return (_magnitude(number) != 0) & (_magnitude(number) < limit)

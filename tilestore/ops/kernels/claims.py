@@ -71,7 +71,6 @@ def add_claimed(
 
     def turn(item: Value, exists: Value) -> Iterator[None]:
         row, link, owns = claim_at(indices, links, item, exists)
-        yield
         own, old = task.load(values, item, owns), task.load(table, row, owns)
         yield
 

@@ -162,7 +162,7 @@ class Elected(StandIns):
                     slot, address = self._slot(row), self.real(row).pointer.address
                     tag = address.astype(np.uint32) * _MOST_ROUNDS + each.astype(np.uint32)
                     difference = latest.exchange(slot, tag, scope="block") ^ tag
-                    with when(difference - 1 < _MOST_ROUNDS - 1):
+                    with when((difference != 0) & (difference < _MOST_ROUNDS)):  # only the round
                         self.addresses.exchange(slot, address, scope="block")
                         any_won.value = True
         return any_in_block(any_won.value)
