@@ -1,5 +1,5 @@
 # Each target sets up what it needs in $(VENV). For a CUDA 12 driver, add CUDA=cu12.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 CUDA ?= cu13
 VENV ?= .venv
 INSTALLED = $(VENV)/installed-$(CUDA)

@@ -23,7 +23,7 @@ class Address:
     is_bindless: bool = False
 
     @property
-    def buffer(self) -> "Address":
+    def buffer(self) -> Address:
         """The address that `base` counts from."""
         return Address(self.memory, self.pointer)
 
@@ -32,7 +32,7 @@ class Address:
         """The element of `memory` that `self[0]` is."""
         return self.pointer + self.base
 
-    def offset(self, count: int) -> "Address":
+    def offset(self, count: int) -> Address:
         """The address `count` elements on: a bindless one moves its base, any other its pointer."""
         if self.is_bindless:
             return replace(self, base=self.base + operator.index(count))
@@ -93,7 +93,7 @@ class Differential:
     values: Address
     gradients: Address
 
-    def offset(self, count: int) -> "Differential":
+    def offset(self, count: int) -> Differential:
         """Both addresses, `count` elements on."""
         return Differential(self.values.offset(count), self.gradients.offset(count))
 

@@ -11,7 +11,7 @@ from tilestore_reference.buffers import cells
 from tilestore_reference.conversion import convert, scalar_of
 from tilestore_reference.dtypes import float32, is_float
 
-Op = str | Callable[[Any, Any], Any]
+type Op = str | Callable[[Any, Any], Any]
 SPACES = ("global", "shared")
 
 

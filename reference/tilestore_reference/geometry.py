@@ -27,7 +27,7 @@ class Tiling:
     dim_map: tuple[int, ...]
 
     @classmethod
-    def of(cls, rank: int, tile: Any, steps: Any = None, dim_map: Any = None) -> "Tiling":
+    def of(cls, rank: int, tile: Any, steps: Any = None, dim_map: Any = None) -> Tiling:
         """Check a caller's arguments for an array of `rank` axes, and fill in the defaults."""
         if not 1 <= rank <= MAX_RANK:
             raise ValueError(

@@ -84,11 +84,11 @@ class MatrixView:
     transposed: bool = False
 
     @property
-    def T(self) -> "MatrixView":
+    def T(self) -> MatrixView:
         """The transpose, in the same memory."""
         return replace(self, transposed=not self.transposed)
 
-    def at(self, row: int, column: int) -> "MatrixView":
+    def at(self, row: int, column: int) -> MatrixView:
         """The view whose corner is this many rows and columns on. The bounds stay in place."""
         down, right = map(operator.index, (column, row) if self.transposed else (row, column))
         return replace(self, origin=(self.origin[0] + down, self.origin[1] + right))
@@ -106,7 +106,7 @@ class MatrixView:
         inside, cells = self._cells(matrix_shape(matrix.shape, matrix_type(matrix.dtype)))
         self._memory[cells] = convert(matrix[inside], self._memory.dtype)
 
-    def copy_from(self, source: "MatrixView", shape: tuple[int, int]) -> None:
+    def copy_from(self, source: MatrixView, shape: tuple[int, int]) -> None:
         """`store` what `source` would `load`, in this view's type if a matrix can hold it."""
         dtype = self._memory.dtype
         self.store(source.load(shape, dtype if dtype in MATRIX_TYPES else None))

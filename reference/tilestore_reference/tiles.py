@@ -16,7 +16,7 @@ from tilestore_reference.conversion import as_type, scalar_of
 from tilestore_reference.dtypes import bits_type, element_type, float64, is_float
 from tilestore_reference.geometry import Tiling, check_tiles
 
-Box = tuple[slice, ...]
+type Box = tuple[slice, ...]
 _BAND = 1 << 14  # elements combined at a time, whose neighbours are then still in cache
 
 
@@ -86,7 +86,7 @@ def _without_gaps(array: np.ndarray, tiling: Tiling) -> tuple[np.ndarray, Tiling
     """Only the elements that tiles cover, so that a few tiles of a large array cost little."""
     if not _has_gaps(tiling):
         return array, tiling
-    steps, covered = tuple(map(min, tiling.steps, tiling.tile)), {}
+    steps, covered = tuple(map(min, tiling.steps, tiling.tile, strict=True)), {}
     for axis, step, lanes in zip(tiling.dim_map, tiling.steps, steps, strict=True):
         cells = np.add.outer(np.arange(0, array.shape[axis], step), np.arange(lanes))
         covered[axis] = cells[cells < array.shape[axis]]
@@ -169,7 +169,7 @@ def _whole_tiles(tiling: Tiling, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _has_gaps(tiling: Tiling) -> bool:
-    return any(map(operator.gt, tiling.steps, tiling.tile))
+    return any(map(operator.gt, tiling.steps, tiling.tile, strict=True))
 
 
 def _corner(shape: tuple[int, ...]) -> Box:

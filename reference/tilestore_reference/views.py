@@ -15,7 +15,7 @@ from tilestore_reference.conversion import convert, scalar_of
 from tilestore_reference.dtypes import check_convertible, element_type
 from tilestore_reference.geometry import Tiling
 
-Coordinates = list[list[int]]  # for each tile axis, the array coordinate of each lane
+type Coordinates = list[list[int]]  # for each tile axis, the array coordinate of each lane
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ class StridedView(View):
 
     def _starting_at(self, origin: Any) -> Coordinates:
         starts = geometry.per_axis("origin", origin, self.array.ndim)
-        return list(map(_consecutive, starts, self.tile_shape))
+        return list(map(_consecutive, starts, self.tile_shape, strict=True))
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class GatherView(View):
         starts = list(geometry.per_axis("index", index, self.array.ndim))
         indices, starts[self.axis] = np.asarray(starts[self.axis]), 0
         geometry.check_indices(indices, self.tile_shape[self.axis])
-        coordinates = list(map(_consecutive, starts, self.tile_shape))
+        coordinates = list(map(_consecutive, starts, self.tile_shape, strict=True))
         coordinates[self.axis] = indices.tolist()
         return coordinates
 

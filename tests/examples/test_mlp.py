@@ -50,7 +50,7 @@ def check(sizes, layout, samples):
         wanted_outputs, wanted = by_numpy(layers, x, targets, rounded)
         assert distance(machine.to_host(outputs), rounded(wanted_outputs)) < tolerance
         for got, expected in zip(gradients, wanted, strict=True):
-            assert max(map(distance, got, expected)) < tolerance
+            assert max(map(distance, got, expected, strict=True)) < tolerance
     in_layers = sum(np.count_nonzero(part) for layer in gradients for part in layer)
     assert np.count_nonzero(machine.to_host(model.gradients)) == in_layers
     return model

@@ -68,7 +68,9 @@ def test_wide_tiles_at_any_alignment(backend, source, target, tiling, data):
     check_cut(backend, placed(source, shape), tiling, out, dtype=target)
     assert_guards_intact(out)
 
-    apart = Tiling(tiling.tile, tuple(map(max, tiling.tile, tiling.steps)), tiling.dim_map)
+    apart = Tiling(
+        tiling.tile, tuple(map(max, tiling.tile, tiling.steps, strict=True)), tiling.dim_map
+    )
     out = placed(target, shape)
     check_assembly(backend, placed(source, tiled(apart, shape)), shape, apart, out, dtype=target)
     assert_guards_intact(out)

@@ -45,7 +45,7 @@ def test_integers_match_python_and_wrap(op):
     for dtype in INTEGERS:
         a, b = awkward_values(dtype, (2, 200))
         low, span = np.iinfo(dtype).min, 256**dtype.itemsize
-        exact = map(PYTHON_OPS[op], a.tolist(), b.tolist())
+        exact = map(PYTHON_OPS[op], a.tolist(), b.tolist(), strict=True)
         assert_same_bits(
             combine(op, a, b), np.array([(x - low) % span + low for x in exact], dtype)
         )

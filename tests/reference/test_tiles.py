@@ -35,7 +35,7 @@ def test_tiles_round_trip(tiling, data):
 
 @given(tilings(), st.data())
 def test_from_tiles_stores_every_tile_and_clears_the_gaps(tiling, data):
-    tiling = replace(tiling, steps=tuple(map(max, tiling.steps, tiling.tile)))
+    tiling = replace(tiling, steps=tuple(map(max, tiling.steps, tiling.tile, strict=True)))
     shape = data.draw(shapes(tiling, tiles=2))
     tiles = data.draw(strategies.arrays(np.int32, tiling.index_space(shape) + tiling.tile))
     expected, out = np.zeros(shape, np.int32), np.ones(shape, np.int32)

@@ -80,13 +80,13 @@ class Array:
     @classmethod
     def fixed(
         cls, pointer: Pointer, dtype: np.dtype, shape: tuple[int, ...], space: str, alignment: int
-    ) -> "Array":
+    ) -> Array:
         """A C-contiguous array of a constant shape over existing memory."""
         strides = tuple(dtype.itemsize * math.prod(shape[k + 1 :]) for k in range(len(shape)))
         return cls(pointer, dtype, shape, strides, space=space, alignment=alignment)
 
     @classmethod
-    def from_numba(cls, array_type: Any, llvm: ir.Value) -> "Array":
+    def from_numba(cls, array_type: Any, llvm: ir.Value) -> Array:
         """Take Numba's array structure apart."""
         context, emit = emitter().context, builder()
         parts = context.make_array(array_type)(context, emit, llvm)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -10,8 +10,6 @@ from numba.cuda import cgutils, dispatcher
 
 from tilestore.compiler.emitter import builder, call_intrinsic, emitter
 from tilestore.compiler.values import Condition, Integer, Scalar, Value, boolean, cast
-
-Result = TypeVar("Result")
 
 
 @contextmanager
@@ -21,7 +19,7 @@ def when(condition: Condition) -> Iterator[None]:
         yield
 
 
-def branch(
+def branch[Result](
     condition: Condition, if_true: Callable[[], Result], if_false: Callable[[], Result]
 ) -> Result:
     """Run one of two functions, which return None, a Value or equally long lists of them."""

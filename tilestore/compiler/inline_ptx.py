@@ -1,7 +1,7 @@
 """Single PTX instructions, for what LLVM cannot say."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -10,7 +10,7 @@ from tilestore.compiler.emitter import builder, call_intrinsic
 from tilestore.compiler.pointers import Pointer
 from tilestore.compiler.values import Value, llvm_type
 
-Operand: TypeAlias = Value | Pointer | int | Sequence[Value]
+type Operand = Value | Pointer | int | Sequence[Value]
 
 _CONSTRAINTS = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 

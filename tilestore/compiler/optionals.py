@@ -1,6 +1,6 @@
 """Objects for which a kernel may pass None. For any other, Numba silently ends the thread."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from numba.cuda import cgutils, types
 from numba.cuda.core.optional import optional_to_any
@@ -8,12 +8,10 @@ from numba.cuda.extending import lower_cast
 
 from tilestore.compiler.marshal import ObjectType
 
-Class = TypeVar("Class", bound=type)
-
 _classes: set[type] = set()
 
 
-def none_means_zeros(cls: Class) -> Class:
+def none_means_zeros[Class: type](cls: Class) -> Class:
     """Where a variable holds None or an instance, take None as an instance of all zero bits."""
     _classes.add(cls)
     return cls

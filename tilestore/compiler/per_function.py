@@ -2,14 +2,11 @@
 
 import zlib
 from collections.abc import Callable
-from typing import TypeVar
 
 from tilestore.compiler.emitter import builder
 
-State = TypeVar("State")
 
-
-def per_function(create: Callable[[], State]) -> State:
+def per_function[State](create: Callable[[], State]) -> State:
     """The result of `create`, which runs once for each function and emits at its entry."""
     states = vars(builder().function).setdefault("tilestore_states", {})
     if create not in states:

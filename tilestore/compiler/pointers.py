@@ -24,17 +24,17 @@ class Pointer:
     llvm: ir.Value
 
     @classmethod
-    def to(cls, llvm: ir.Value) -> "Pointer":
+    def to(cls, llvm: ir.Value) -> Pointer:
         """An LLVM pointer of any type and address space as a generic byte pointer."""
         as_bytes = builder().bitcast(llvm, BYTE.as_pointer(llvm.type.addrspace))
         return cls(as_bytes).in_space("generic")
 
     @classmethod
-    def to_global(cls, address: Value) -> "Pointer":
+    def to_global(cls, address: Value) -> Pointer:
         """The global memory at an integer address."""
         return cls.to(builder().inttoptr(address.llvm, BYTE.as_pointer(SPACES["global"])))
 
-    def __add__(self, byte_count: Integer) -> "Pointer":
+    def __add__(self, byte_count: Integer) -> Pointer:
         return Pointer(builder().gep(self.llvm, [cast(byte_count, np.int64).llvm]))
 
     @property
@@ -48,7 +48,7 @@ class Pointer:
             call_intrinsic(f"llvm.nvvm.isspacep.{space}", ir.IntType(1), self.llvm), boolean
         )
 
-    def in_space(self, space: str) -> "Pointer":
+    def in_space(self, space: str) -> Pointer:
         """This pointer as an operand for an instruction that names its state space."""
         if self.llvm.type.addrspace == SPACES[space]:
             return self

@@ -14,7 +14,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from llvmlite import ir
 from numba.cuda import types
@@ -25,8 +25,6 @@ from numba.cuda.typing import templates
 from tilestore.compiler.emitter import Emitter, emitting
 from tilestore.compiler.marshal import ObjectType, from_numba, to_numba
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 _MISUSES = (TypeError, ValueError, IndexError)
 _OPERATORS = (
     *(len, operator.getitem, operator.setitem, operator.neg, operator.matmul),
@@ -35,7 +33,7 @@ _OPERATORS = (
 )
 
 
-def device_function(function: Function) -> Function:
+def device_function[Function: Callable[..., Any]](function: Function) -> Function:
     """Let kernels call a staged function. Other staged code calls it as plain Python."""
     function._numba_type_ = types.Function(_template(function))  # type: ignore[attr-defined]
     return function

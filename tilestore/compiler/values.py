@@ -4,13 +4,11 @@ Unlike Numba's, these operations never widen by themselves: int32 * int32 is int
 number takes the type of the other operand.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
 from operator import and_
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -149,9 +147,9 @@ class Value:
         return self.view(bits_type(self.dtype))
 
 
-Scalar: TypeAlias = Value | int | float | np.generic
-Integer: TypeAlias = Value | int
-Condition: TypeAlias = Value | bool
+Scalar = Value | int | float | np.generic
+type Integer = Value | int
+type Condition = Value | bool
 
 _quotient, _ = _operator(i="sdiv", u="udiv")
 _remainder, _ = _operator(i="srem", u="urem")

@@ -87,7 +87,7 @@ class Differential(DeviceObject):
     values: Address
     gradients: Address
 
-    def offset(self, count: Integer) -> "Differential":
+    def offset(self, count: Integer) -> Differential:
         """Both addresses, `count` elements on."""
         return Differential(self.values.offset(count), self.gradients.offset(count))
 

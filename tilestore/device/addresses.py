@@ -20,7 +20,7 @@ from tilestore_reference.dtypes import PACKED_BYTES, check_convertible, element_
 
 
 def _shorthand(method: Callable[..., Any], op: str) -> Callable[..., Any]:
-    def shorthand(self: "Address", *arguments: Any, **options: Any) -> Any:
+    def shorthand(self: Address, *arguments: Any, **options: Any) -> Any:
         return method(self, op, *arguments, **options)
 
     shorthand.__doc__ = f'`{method.__name__}("{op}", ...)`.'
@@ -56,7 +56,7 @@ class Address(DeviceObject):
         return 0
 
     @property
-    def buffer(self) -> "Address":
+    def buffer(self) -> Address:
         """The address that `base` counts from."""
         return Address(self._at(-self.base), self.dtype, self.writable)
 

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tilestore.device.conversion import as_value, convert, convert_all, ptx_type
 from tilestore_reference.atomic_rules import REDUCTIONS, check_choice
 from tilestore_reference.dtypes import is_float
 
-Combiner: TypeAlias = str | Callable[..., Any]
+type Combiner = str | Callable[..., Any]
 
 _ON_INTEGERS: dict[str, Callable[[Value, Value], Value]] = {
     "add": operator.add,
@@ -49,7 +49,7 @@ def combine_all(op: Combiner, left: Sequence[Value], right: Sequence[Value]) -> 
     if op == "exchange":
         return list(right)
     if not is_float(dtype) and op in _ON_INTEGERS:
-        return list(map(_ON_INTEGERS[op], left, right))
+        return list(map(_ON_INTEGERS[op], left, right, strict=True))
     if is_float(dtype) and op in ("min", "max"):
         return [_float_extreme(op, a, b) for a, b in zip(left, right, strict=True)]
     if is_float(dtype) and op in ("add", "sub", "mul", "div"):

@@ -1,7 +1,6 @@
 """Loads and stores of a run, plain or with an ordering."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -12,8 +11,6 @@ from tilestore.compiler.values import Value
 from tilestore.device.runs import Run
 from tilestore.device.words import WORD, regroup, unsigned
 from tilestore_reference.atomic_rules import LOAD_ORDERS, SCOPES, STORE_ORDERS, check_choice
-
-Result = TypeVar("Result")
 
 _PTX_SCOPES = {"block": "cta", "device": "gpu", "system": "sys"}
 
@@ -71,7 +68,7 @@ def store(run: Run, lanes: Sequence[Value], order: str = "weak", scope: str = "d
     run.transfer(access, lanes, receive=False)
 
 
-def by_space(pointer: Pointer, emit: Callable[[str], Result]) -> Result:
+def by_space[Result](pointer: Pointer, emit: Callable[[str], Result]) -> Result:
     """Emit inline PTX for the memory that `pointer` is in. NVVM cannot specialise it for us."""
     return branch(
         pointer.is_in("global"),

@@ -20,10 +20,10 @@ from tilestore.device.words import WORD, regroup, shift_down
 from tilestore_reference.dtypes import element_type, is_float, lane_count
 
 
-def _operator(op: str) -> tuple[Callable[..., "Packed"], Callable[..., "Packed"]]:
+def _operator(op: str) -> tuple[Callable[..., Packed], Callable[..., Packed]]:
     """A lane-wise operator and its reflection."""
 
-    def apply(packed: "Packed", other: Any, reflected: bool = False) -> "Packed":
+    def apply(packed: Packed, other: Any, reflected: bool = False) -> Packed:
         operands = widen(packed._elements), packed._operand(other)
         results = combine_all(op, *operands[:: -1 if reflected else 1])
         return Packed._of(convert_all(results, packed.dtype))
@@ -48,7 +48,7 @@ class Packed(DeviceObject):
     __mul__, __rmul__ = _operator("mul")
     __truediv__, __rtruediv__ = _operator("div")
 
-    def __neg__(self) -> "Packed":
+    def __neg__(self) -> Packed:
         return self * -1
 
     def __len__(self) -> int:
@@ -69,12 +69,12 @@ class Packed(DeviceObject):
         """All the lanes, as a tuple."""
         return tuple(widen(self._elements))
 
-    def replace(self, lane: Integer, value: Scalar) -> "Packed":
+    def replace(self, lane: Integer, value: Scalar) -> Packed:
         """A copy with one lane set to `value`."""
         chosen, new = self._lane(lane), convert(value, self.dtype)
         return Packed._of([select(chosen == i, new, old) for i, old in enumerate(self._elements)])
 
-    def map(self, function: Callable[..., Any], *others: Any) -> "Packed":
+    def map(self, function: Callable[..., Any], *others: Any) -> Packed:
         """`function(lane, *lanes_of_others)` for each lane. Others are packed values or scalars."""
         if not callable(function):
             raise TypeError(f"function is {function!r}; pass a @cuda.jit function or a lambda")
@@ -84,7 +84,7 @@ class Packed(DeviceObject):
         )
         return Packed._of(map_lanes(function, self._elements, *operands))
 
-    def shifted(self, following: "Packed", lanes: Integer) -> "Packed":
+    def shifted(self, following: Packed, lanes: Integer) -> Packed:
         """The value that starts `lanes` lanes (0 to `len`) into this one and runs into `following`.
 
         It turns two aligned reads into a misaligned one, if the extra bytes are yours to read.
@@ -94,7 +94,7 @@ class Packed(DeviceObject):
         return Packed(tuple(shift_down(words, distance)[:4]), self.dtype)
 
     @classmethod
-    def _of(cls, elements: Sequence[Value]) -> "Packed":
+    def _of(cls, elements: Sequence[Value]) -> Packed:
         return cls(tuple(regroup(elements, WORD)), elements[0].dtype)
 
     @property
@@ -113,7 +113,7 @@ class Packed(DeviceObject):
             raise TypeError(f"cannot combine {self} with {other!r}; use an integer")
         return [convert(other, arithmetic_type(self.dtype))] * len(self)
 
-    def _same_type(self, other: Any) -> "Packed":
+    def _same_type(self, other: Any) -> Packed:
         if not isinstance(other, Packed) or other.dtype != self.dtype:
             raise TypeError(f"cannot combine {self} with {other!r}; read or pack both as one type")
         return other

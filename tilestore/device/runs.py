@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from tilestore.device.words import WORD, regroup, rotate, shift_down, shift_up, 
 from tilestore_reference.dtypes import PACKED_BYTES
 
 # One instruction: (pointer, width in bytes, words to send) -> words received. Either may be empty.
-Access: TypeAlias = Callable[[Pointer, int, list[Value]], list[Value]]
+type Access = Callable[[Pointer, int, list[Value]], list[Value]]
 
 
 @dataclass(frozen=True)

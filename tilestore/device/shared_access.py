@@ -77,7 +77,7 @@ class SharedVectors(DeviceObject):
             )
         memory.store(self._vector(index), [convert(lane, self.array.dtype) for lane in vector])
 
-    def slice(self, start: Integer, stop: Integer) -> "SharedVectors":
+    def slice(self, start: Integer, stop: Integer) -> SharedVectors:
         """The vectors from `start` up to `stop`, both clipped to those that exist."""
         end = maximum(minimum(integer(stop, "stop"), self.__len__()), 0)
         first = minimum(maximum(integer(start, "start"), 0), end)

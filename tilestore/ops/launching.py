@@ -49,7 +49,7 @@ class Divisor(NamedTuple):
     shift: Any
 
     @classmethod
-    def of(cls, value: int) -> "Divisor":
+    def of(cls, value: int) -> Divisor:
         shift = (value - 1).bit_length()
         return cls(value, np.uint64(ceil_div(2 ** (63 + shift), value) - 1), shift)
 

@@ -23,7 +23,7 @@ class Rows(NamedTuple):
     slab_strides: tuple[Any, ...]
 
     @classmethod
-    def of(cls, start: Operand, row: int, column: int = 1, slabs: Iterable[int] = ()) -> "Rows":
+    def of(cls, start: Operand, row: int, column: int = 1, slabs: Iterable[int] = ()) -> Rows:
         """Rows with these strides in elements."""
         size = start.dtype.itemsize
         column_stride = Fixed(size) if column == 1 else column * size
@@ -35,7 +35,7 @@ class Rows(NamedTuple):
         alignment = math.gcd(self.start.alignment(width), *strides)
         return alignment // size if self.column_stride == size else 1
 
-    def as_bits(self) -> "Rows":
+    def as_bits(self) -> Rows:
         """The same rows as unsigned integers, so that types of one size share their kernels."""
         return self._replace(start=replace(self.start, dtype=bits_type(self.start.dtype)))
 
@@ -91,7 +91,7 @@ class Section:
         return math.prod(self.slabs) * self.width
 
     @property
-    def padded(self) -> "Section":
+    def padded(self) -> Section:
         """The same with rows as wide as their `pitch`."""
         return Section(self.slabs, pitch(self.width))
 

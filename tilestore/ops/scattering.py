@@ -10,7 +10,7 @@ The choice needs only shapes, so it never waits for the GPU.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -27,11 +27,10 @@ from tilestore_reference import array_rules as rules
 from tilestore_reference.atomic_rules import ATOMIC_TYPES
 from tilestore_reference.dtypes import is_float
 
-Table = TypeVar("Table")
-Strategy = Callable[..., None]  # takes a Plan and Updates
+type Strategy = Callable[..., None]  # takes a Plan and Updates
 
 
-def scatter(
+def scatter[Table](
     table: Table,
     index: Any,
     values: Any,
@@ -55,7 +54,7 @@ def scatter(
     return _SCATTER.run((table, index, values), (axis, skip_invalid), stream)
 
 
-def scatter_add(
+def scatter_add[Table](
     table: Table,
     index: Any,
     values: Any,
@@ -77,7 +76,7 @@ def scatter_add(
     return _SCATTER_ADD.run((table, index, values), (axis, skip_invalid, deterministic), stream)
 
 
-def scatter_reduce(
+def scatter_reduce[Table](
     table: Table,
     index: Any,
     values: Any,

@@ -38,7 +38,7 @@ class Side(Enum):
     ARRAY, TILES = "array", "tiles"
 
     @property
-    def other(self) -> "Side":
+    def other(self) -> Side:
         """The side that this is not."""
         return Side.TILES if self is Side.ARRAY else Side.ARRAY
 
@@ -80,8 +80,9 @@ def axes_of(tiling: Tiling, array: Operand, tiles: Operand) -> list[Axis]:
     # A step past the end means nothing more, and one of any size could overflow.
     steps = [min(step, n + -n % 2**16) for step, n in zip(tiling.steps, extents, strict=True)]
     strides = tiling.permuted(array.strides)
-    columns = extents, strides, tiling.tile, tiles.strides[rank:], steps, tiles.shape, tiles.strides
-    axes = [_NO_AXIS] * (2 - rank) + list(map(Axis, *columns))
+    grid = tiles.shape[:rank], tiles.strides[:rank]
+    columns = extents, strides, tiling.tile, tiles.strides[rank:], steps, *grid
+    axes = [_NO_AXIS] * (2 - rank) + list(map(Axis, *columns, strict=True))
     outer, inner = axes[-2:]
     n = inner.extent
     if (

@@ -50,7 +50,7 @@ class Updates:
         layouts = [(x.start.dtype, x.lanes(width), type(x.column_stride)) for x in arrays]
         return width, len(self.section.slabs), self.indices.start.dtype, *layouts
 
-    def shortened(self, most: int) -> "Updates":
+    def shortened(self, most: int) -> Updates:
         """The same call with at most so many updates and rows. It needs the same kernels."""
         lengths = {"length": min(self.count, most), "rows": min(self.rows, most)}
         return replace(self, indices=self.indices._replace(**lengths))

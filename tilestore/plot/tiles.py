@@ -33,7 +33,7 @@ def view(shape: Any, tile: Any, *, steps: Any = None, dim_map: Any = None) -> Pi
     reach = [(n - 1) * s + t for n, s, t in zip(counts, step, size, strict=True)]
     page = max(height, reach[0]), max(width, reach[1])
     check_size("the padded array", page)
-    cover = np.outer(*map(_coverage, page, counts, step, size))
+    cover = np.outer(*map(_coverage, page, counts, step, size, strict=True))
     roles = np.array(list(_KEY))[np.minimum(cover, 2)]
     outside = np.ones(page, bool)
     outside[:height, :width] = False

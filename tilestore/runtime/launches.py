@@ -12,7 +12,7 @@ from tilestore.runtime import driver
 from tilestore.runtime.driver import checked
 from tilestore.runtime.plan import Launch, is_gap, signed
 
-Step = Callable[[list[int], int], None]  # takes what is in each slot, and the stream
+type Step = Callable[[list[int], int], None]  # takes what is in each slot, and the stream
 
 _RUNS_BEFORE_GRAPH = 8  # since making one costs as much as several runs
 

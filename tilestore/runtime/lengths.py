@@ -5,7 +5,7 @@ Planning takes as long as a hundred launches, and many programs never meet the s
 
 from collections.abc import Sequence
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 _KEPT_BITS = 6  # so 33 plans serve each doubling, and a bound is at most 1/32 too large
 
@@ -22,7 +22,7 @@ class Length(int):
     offset = 0  # as a Pointer has
 
     @classmethod
-    def above(cls, length: int, slot: int) -> "Length":
+    def above(cls, length: int, slot: int) -> Length:
         """The bound of a length. It is below, at or above each power of two as the length is."""
         bits = length.bit_length()
         step = 1 << max(0, bits - _KEPT_BITS)

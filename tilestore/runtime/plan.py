@@ -24,7 +24,7 @@ class Pointer:
     slot: int
     offset: int = 0
 
-    def __add__(self, offset: int) -> "Pointer":
+    def __add__(self, offset: int) -> Pointer:
         return Pointer(self.slot, self.offset + offset)
 
 
@@ -57,7 +57,7 @@ class Operand:
             low, high = (low + span, high) if span < 0 else (low, high + span)
         return low * self.dtype.itemsize, high * self.dtype.itemsize
 
-    def broadcast_to(self, shape: tuple[int, ...]) -> "Operand":
+    def broadcast_to(self, shape: tuple[int, ...]) -> Operand:
         """The same elements, repeated to fill `shape`."""
         kept = (s if n != 1 else 0 for n, s in zip(self.shape, self.strides, strict=True))
         return replace(self, shape=shape, strides=(*[0] * (len(shape) - len(self.shape)), *kept))
@@ -118,7 +118,7 @@ def is_gap(word: Any) -> bool:
     return type(word) in (Pointer, Length)
 
 
-Reader = Callable[[Pointer, np.dtype], Any]
+type Reader = Callable[[Pointer, np.dtype], Any]
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ class Plan:
     steps: list[Launch | Inspect] = field(default_factory=list)
     result: Operand | None = None
     temporaries: list[Operand] = field(default_factory=list)
-    alternatives: list[Callable[["Plan"], object]] = field(default_factory=list)
+    alternatives: list[Callable[[Plan], object]] = field(default_factory=list)
     family: Hashable = None  # all that decides the alternatives' kernels, beside the plan's own
 
     def output(self, shape: tuple[int, ...], dtype: np.dtype) -> Operand:
@@ -173,7 +173,7 @@ class Plan:
         if 0 not in grid:
             self.steps.append(Launch(kernel, grid, block, arguments, shared_bytes))
 
-    def also_load(self, planner: Callable[["Plan"], object]) -> None:
+    def also_load(self, planner: Callable[[Plan], object]) -> None:
         """Have the kernels of a road not taken loaded, so that no other length compiles them."""
         self.alternatives.append(planner)
 

@@ -8,7 +8,7 @@ from typing import Any
 from tilestore.simulator.launch import Launch
 from tilestore.simulator.program import Program
 
-Parameters = list[tuple[str, Any]]
+type Parameters = list[tuple[str, Any]]
 
 
 @dataclass(frozen=True)

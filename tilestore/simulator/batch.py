@@ -42,7 +42,7 @@ class _Lap:
 class Batch:
     """The state of the threads of `blocks`."""
 
-    def __init__(self, launch: "Launch", blocks: range) -> None:
+    def __init__(self, launch: Launch, blocks: range) -> None:
         geometry = launch.geometry
         self.launch = launch
         self.blocks = blocks

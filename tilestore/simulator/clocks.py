@@ -26,7 +26,7 @@ _LANES = np.arange(32, dtype=np.uint32)
 class Clocks:
     """When the threads of one batch last met or fenced."""
 
-    def __init__(self, batch: "Batch") -> None:
+    def __init__(self, batch: Batch) -> None:
         self.batch = batch
         self.launch = batch.launch
         self.signals = batch.launch.signals
@@ -62,7 +62,7 @@ class Clocks:
             fenced[group.ids, 2] = latest[group[BLOCK]]
         self._share(group.ids, 2)
 
-    def warp_barrier(self, meeting: "Meeting") -> None:
+    def warp_barrier(self, meeting: Meeting) -> None:
         """The members of `meeting` meet, and learn of each other's earlier meetings."""
         self._syncs.append(self.launch.now)
         if self.lanes_met is None:
@@ -86,7 +86,7 @@ class Clocks:
                 self.fenced[each] = np.zeros((self.batch.size, 3), np.int64)
             self.fenced[each][group.ids] = self._covered(group)
 
-    def communicate(self, touch: "Touch", order: np.ndarray | None = None) -> None:
+    def communicate(self, touch: Touch, order: np.ndarray | None = None) -> None:
         """Record what an atomic or volatile access, made in thread `order`, sends and receives."""
         site, group = touch.site, touch.group
         sends = site.kind != "load" and (site.releases or self.fenced)
@@ -114,7 +114,7 @@ class Clocks:
         first = (group[BLOCK] * self.block_size + self.batch.first_thread)[:, None]
         return ((stamps & THREAD_MASK) - first).view(np.uint64) < self.block_size
 
-    def unordered(self, touch: "Touch", earlier: np.ndarray, strong: bool) -> np.ndarray | None:
+    def unordered(self, touch: Touch, earlier: np.ndarray, strong: bool) -> np.ndarray | None:
         """Which `earlier` stamps do not happen before `touch`; None if all do.
 
         With `strong`, both sides are atomic or volatile, which suffices within a block.
@@ -152,7 +152,7 @@ class Clocks:
         block, within = divmod(thread, self.block_size)
         return Who(thread, (block, within >> 5), (block,))
 
-    def _send(self, touch: "Touch", stamps: np.ndarray) -> None:
+    def _send(self, touch: Touch, stamps: np.ndarray) -> None:
         site, group = touch.site, touch.group
         far = site.scope == "device" and touch.storage.space == "global"
         sent = None
@@ -206,7 +206,7 @@ class Clocks:
             ):
                 self.signals.share(self._who(thread), level)
 
-    def _signalled(self, touch: "Touch", ids: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+    def _signalled(self, touch: Touch, ids: np.ndarray, earlier: np.ndarray) -> np.ndarray:
         """Whether a chain of releases leads from each `earlier` stamp to the thread in `ids`."""
         self._deliver(np.unique(ids))
         threads, others = ids + self.batch.first_thread, earlier & THREAD_MASK

@@ -19,8 +19,8 @@ class Block:
     line: SourceLine
     steps: list[Step] = field(default_factory=list)
     branch: Step | None = None
-    taken: "Block | None" = None
-    following: "Block | None" = None
+    taken: Block | None = None
+    following: Block | None = None
     meeting: str | None = None
     closes_loop: bool = False  # an empty block at the end of a loop, where each iteration gathers
     polls: bool = False  # whether that loop can be waiting for another thread
@@ -28,7 +28,7 @@ class Block:
     rank: int = 0
 
     @property
-    def successors(self) -> list["Block"]:
+    def successors(self) -> list[Block]:
         """The blocks that can come next."""
         return [block for block in (self.taken, self.following) if block is not None]
 

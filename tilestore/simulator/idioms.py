@@ -10,7 +10,7 @@ from tilestore.simulator.memory.sites import Site
 from tilestore.simulator.ptx.model import Register
 from tilestore.simulator.threads import Group, spread
 
-Choice = tuple[Register, bool]  # a value matters where this predicate has this truth
+type Choice = tuple[Register, bool]  # a value matters where this predicate has this truth
 
 _MOST_SPECULATED = 12  # instructions; the compiler speculates on only a few
 _RESHAPING = ("mov", "cvt", "selp", "and", "or", "shl", "shr", "prmt", "bfe", "bfi")

@@ -15,16 +15,16 @@ from tilestore.simulator.threads import Group, merge, spread
 if TYPE_CHECKING:
     from tilestore.simulator.batch import Batch
 
-Party = tuple[Block, Group]
+type Party = tuple[Block, Group]
 
 
-def arrive(batch: "Batch", block: Block, group: Group) -> None:
+def arrive(batch: Batch, block: Block, group: Group) -> None:
     """Run the step of `block` for the threads that need no one else; the others wait."""
     group = merge([*batch.waiting.pop(block, []), group], block.live)
     _meet(batch, [(block, group)])
 
 
-def resume(batch: "Batch") -> bool:
+def resume(batch: Batch) -> bool:
     """Let go any threads whose partners have exited, or wait in another branch."""
     teams: dict[object, list[Party]] = defaultdict(list)
     for block, groups in batch.waiting.items():
@@ -34,7 +34,7 @@ def resume(batch: "Batch") -> bool:
     return sum(_meet(batch, parties) for parties in teams.values()) > 0
 
 
-def divergence(batch: "Batch") -> KernelError:
+def divergence(batch: Batch) -> KernelError:
     """The error for threads that all wait, but not for each other."""
     parties = [(block, groups[0]) for block, groups in batch.waiting.items()]
     block, group = min(
@@ -54,7 +54,7 @@ def divergence(batch: "Batch") -> KernelError:
     return BarrierDivergence(problem, *places)
 
 
-def _meet(batch: "Batch", parties: list[Party]) -> bool:
+def _meet(batch: Batch, parties: list[Party]) -> bool:
     going = []
     for (block, group), complete in zip(parties, _complete(batch, parties), strict=True):
         if complete is None or complete.all():
@@ -78,7 +78,7 @@ def _meet(batch: "Batch", parties: list[Party]) -> bool:
     return bool(going)
 
 
-def _complete(batch: "Batch", parties: list[Party]) -> list[np.ndarray | None]:
+def _complete(batch: Batch, parties: list[Party]) -> list[np.ndarray | None]:
     """For each party, the threads whose partners are all there; None for all of them."""
     block, group = parties[0]
     if block.meeting == WHOLE_WARP:
@@ -98,7 +98,7 @@ def _complete(batch: "Batch", parties: list[Party]) -> list[np.ndarray | None]:
     ]
 
 
-def _checked_mask(batch: "Batch", block: Block, group: Group) -> np.ndarray:
+def _checked_mask(batch: Batch, block: Block, group: Group) -> np.ndarray:
     mask = block.steps[0].run.mask(group)
     if (mask.ndim or mask != 0xFFFFFFFF) and (outside := mask & group["%lanemask_eq"] == 0).any():
         lane = outside.argmax()

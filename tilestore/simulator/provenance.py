@@ -12,7 +12,7 @@ from tilestore.simulator.instructions.decoder import Step
 from tilestore.simulator.memory.sites import Category, Site
 from tilestore.simulator.ptx.model import DEPTH, Address, Operand, Parameter, Register, Variable
 
-Origin = int | Variable  # the position of a parameter, or a variable
+type Origin = int | Variable  # the position of a parameter, or a variable
 NUMBER, UNKNOWN = "number", "unknown"  # not from a pointer; from pointers in some other way
 
 

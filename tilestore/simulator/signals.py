@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tilestore.simulator.geometry import THREAD_BITS
 
-Channel = tuple[int, Hashable]  # an address, and the block if the release reaches no further
+type Channel = tuple[int, Hashable]  # an address, and the block if the release reaches no further
 
 
 class Who(NamedTuple):

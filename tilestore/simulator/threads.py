@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tilestore.simulator.batch import Batch
 
 Value = Any  # np.ndarray | np.generic
-Key = int | str  # a register, a register's mark, or a special register's name
+type Key = int | str  # a register, a register's mark, or a special register's name
 UNMARKED = np.int64(0)
 
 
@@ -31,7 +31,7 @@ def select(value: Value, lanes: Any) -> Value:
 class RegisterFile:
     """The registers of a whole batch, where groups leave their values when they meet."""
 
-    def __init__(self, batch: "Batch") -> None:
+    def __init__(self, batch: Batch) -> None:
         self._batch = batch
         self._values: dict[Key, Value] = dict(batch.launch.parameters.items())
         self._private: set[Key] = set()  # arrays that no group refers to, safe to write into
@@ -77,7 +77,7 @@ class Group(dict[Key, Value]):
 
     __slots__ = ("_fetched", "batch", "ids", "size", "steps")
 
-    def __init__(self, batch: "Batch", ids: np.ndarray, steps: int = 0) -> None:
+    def __init__(self, batch: Batch, ids: np.ndarray, steps: int = 0) -> None:
         self.batch = batch
         self.ids = ids
         self.size = ids.size
@@ -90,7 +90,7 @@ class Group(dict[Key, Value]):
             value = self._fetched[key] = self.batch.registers.read(key, self.ids)
         return value
 
-    def subset(self, chosen: np.ndarray, live: Set[Key]) -> "Group":
+    def subset(self, chosen: np.ndarray, live: Set[Key]) -> Group:
         """The threads where `chosen` is true, with their `live` registers."""
         if self.size == self.batch.size:
             self._write_back(live)  # Free for a whole batch, and saves copying what is not used.

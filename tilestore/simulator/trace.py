@@ -45,7 +45,7 @@ class Trace:
         self.events: list[Event] | None = [] if enabled else None
         self._entries = 0
 
-    def access(self, touch: "Touch") -> None:
+    def access(self, touch: Touch) -> None:
         """Record a load, store or atomic."""
         site = touch.site
         self.record(site.kind, site.line, touch.group, touch.allocation, touch.address, site.width)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 SECTOR_BYTES = 32
 COUNTERS = ("requests", "bytes", "sectors", "conflicts", "collisions")
 
-Key = tuple[Site, str, str]  # the site, the array's name and its state space
+type Key = tuple[Site, str, str]  # the site, the array's name and its state space
 _SMALL = 2048  # lanes in an access
 _BACKLOG = 256  # accesses
 
@@ -26,7 +26,7 @@ class Traffic:
         self._backlog: list[tuple[Key, np.ndarray, np.ndarray, int]] = []
         self._patterns: dict[Key, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
 
-    def count(self, touch: "Touch") -> None:
+    def count(self, touch: Touch) -> None:
         """Add one access."""
         allocation = touch.allocation
         key = (touch.site, allocation.name, allocation.space)

@@ -43,7 +43,7 @@ class Mirror:
         self._regions = [_Region(*span) for span in _spans(arrays_in(arguments))]
         self._moved: list[tuple[np.ndarray, Any]] = []
 
-    def __enter__(self) -> "Mirror":
+    def __enter__(self) -> Mirror:
         return self
 
     def __exit__(self, *error: object) -> None:

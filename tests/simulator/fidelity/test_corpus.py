@@ -1,7 +1,5 @@
 """Ordinary Numba kernels against what an H100 gave for the same arguments."""
 
-import sys
-
 import cuda.bindings
 import numpy as np
 import pytest
@@ -14,13 +12,7 @@ from tilestore.testing.backends import Simulator
 
 
 def skip_if_compiled_differently(name):
-    """The recording is of what Python 3.12 and CUDA 13 compile."""
-    if sys.version_info < (3, 12) and name in (
-        "int32_operators",
-        "int64_operators",
-        "uint64_operators",
-    ):
-        pytest.skip("under Python 3.11, Numba computes an integer power in float64")
+    """The recording is of what CUDA 13 compiles."""
     changed_in_13 = "float32_inverse_trigonometry", "float64_logarithms_and_powers"
     if cuda.bindings.__version__.startswith("12.") and name in changed_in_13:
         pytest.skip("CUDA 12's libdevice gives other last bits")

@@ -6,7 +6,6 @@ neighbours each, so a block of 16-bit elements is one register in each lane.
 
 from collections.abc import Sequence
 from itertools import product
-from typing import TypeAlias
 
 import numpy as np
 
@@ -17,9 +16,9 @@ from tilestore.device.words import WORD, regroup, unsigned
 
 BLOCK = 8
 
-Corner: TypeAlias = tuple[int, int]
+type Corner = tuple[int, int]
 # This lane's share of a matrix: its registers of each block, by the block's corner.
-Blocks: TypeAlias = dict[Corner, list[Value]]
+type Blocks = dict[Corner, list[Value]]
 
 
 def corners(shape: Sequence[int], step: Sequence[int] = (BLOCK, BLOCK)) -> list[Corner]:

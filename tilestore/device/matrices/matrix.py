@@ -27,10 +27,10 @@ def held_by_columns(use: str) -> bool:
     return use == "b"
 
 
-def _operator(op: str) -> tuple[Callable[..., "Matrix"], Callable[..., "Matrix"]]:
+def _operator(op: str) -> tuple[Callable[..., Matrix], Callable[..., Matrix]]:
     """An element-wise operator and its reflection."""
 
-    def apply(matrix: "Matrix", other: Any, reflected: bool = False) -> "Matrix":
+    def apply(matrix: Matrix, other: Any, reflected: bool = False) -> Matrix:
         mixed = isinstance(other, Matrix) and other.dtype != matrix.dtype
         operands = matrix.elements, convert_all(matrix._operand(other), float32)
         results = combine_all(op, *operands[:: -1 if reflected else 1])
@@ -58,10 +58,10 @@ class Matrix(DeviceObject):
     __mul__, __rmul__ = _operator("mul")
     __truediv__, __rtruediv__ = _operator("div")
 
-    def __neg__(self) -> "Matrix":
+    def __neg__(self) -> Matrix:
         return self * -1
 
-    def __matmul__(self, other: Any) -> "Matrix":
+    def __matmul__(self, other: Any) -> Matrix:
         from tilestore.device.matrices.product import mma  # which is built on this module
 
         return mma(self, other)
@@ -75,7 +75,7 @@ class Matrix(DeviceObject):
         return self._shape
 
     @property
-    def T(self) -> "Matrix":
+    def T(self) -> Matrix:
         """The transpose. It costs nothing: an "a" operand becomes a "b" operand, and back."""
         return Matrix(self._registers, self.dtype, self.shape[::-1], not self._by_columns)
 
@@ -84,7 +84,7 @@ class Matrix(DeviceObject):
         """This lane's elements as float32, in the order of `tilestore.reference.lane_layout`."""
         return tuple(widen(self._elements))
 
-    def astype(self, dtype: Any, *, use: str | None = None) -> "Matrix":
+    def astype(self, dtype: Any, *, use: str | None = None) -> Matrix:
         """The matrix rounded to `dtype`, which makes an accumulator an operand.
 
         `use` also moves it to the lanes that an "a", a "b" or an "accumulator" needs. Every
@@ -95,7 +95,7 @@ class Matrix(DeviceObject):
         converted = self if dtype == self.dtype else self._with(convert_all(self._elements, dtype))
         return converted if use is None else converted._held(held_by_columns(use))
 
-    def relu(self, dtype: Any = None) -> "Matrix":
+    def relu(self, dtype: Any = None) -> Matrix:
         """Each element, or +0 if that is more, rounded to `dtype` if given. NaN stays NaN.
 
         From sm_80, it costs no more than `astype` when it makes an accumulator an operand.
@@ -112,7 +112,7 @@ class Matrix(DeviceObject):
 
         return self._with(regroup(branch(dtype != float32 and targets(80), fused, in_steps), dtype))
 
-    def map(self, function: Callable[..., Any], *others: Any, indexed: bool = False) -> "Matrix":
+    def map(self, function: Callable[..., Any], *others: Any, indexed: bool = False) -> Matrix:
         """`function(element, *others)` for each element, rounded to this matrix's type.
 
         Elements arrive as float32. Others are scalars, or matrices of the same shape, which give
@@ -127,7 +127,7 @@ class Matrix(DeviceObject):
         results = [as_value(function(*each)) for each in zip(*arguments, strict=True)]
         return self._with(convert_all(results, self.dtype))
 
-    def part(self, row: int, column: int, shape: tuple[int, int]) -> "Matrix":
+    def part(self, row: int, column: int, shape: tuple[int, int]) -> Matrix:
         """The matrix of `shape` that starts at a constant row and column, multiples of 16."""
         shape = matrix_shape(shape, self.dtype)
         for start, extent, limit in zip((row, column), shape, self.shape, strict=True):
@@ -143,7 +143,7 @@ class Matrix(DeviceObject):
         return Matrix._of(chosen, self.dtype)
 
     @classmethod
-    def _of(cls, blocks: Blocks, dtype: np.dtype) -> "Matrix":
+    def _of(cls, blocks: Blocks, dtype: np.dtype) -> Matrix:
         """The matrix, held by rows, of which `blocks` is this lane's share."""
         registers = tuple(register for corner in sorted(blocks) for register in blocks[corner])
         row, column = max(blocks)
@@ -163,12 +163,12 @@ class Matrix(DeviceObject):
             return list(self._registers)
         return regroup(self._registers, self.dtype)
 
-    def _with(self, elements: Sequence[Value]) -> "Matrix":
+    def _with(self, elements: Sequence[Value]) -> Matrix:
         dtype = elements[0].dtype
         registers = elements if dtype == float32 else regroup(elements, WORD)
         return Matrix(tuple(registers), dtype, self.shape, self._by_columns)
 
-    def _held(self, by_columns: bool) -> "Matrix":
+    def _held(self, by_columns: bool) -> Matrix:
         if by_columns == self._by_columns:
             return self
         return self.T._held(False).T if by_columns else Matrix._of(self._blocks, self.dtype)

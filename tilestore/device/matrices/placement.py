@@ -13,7 +13,7 @@ from tilestore.device.matrices.lanes import BLOCK, Corner
 from tilestore.device.runs import Run
 from tilestore_reference.layouts import OPTIMAL_TILE, optimal_index, optimal_size
 
-Position = tuple[Value, Value]
+type Position = tuple[Value, Value]
 
 _PAST_ANY_MATRIX = 2**16
 

@@ -1,7 +1,6 @@
 """Multiply-accumulate on tensor cores."""
 
 from functools import partial
-from typing import TypeAlias
 
 from tilestore.compiler.control import branch, require_target, targets
 from tilestore.compiler.inline_ptx import ptx
@@ -14,7 +13,7 @@ from tilestore.device.matrices.views import MatrixView
 from tilestore_reference.dtypes import bfloat16
 from tilestore_reference.matrix_rules import TILE, check_operand_shapes, check_operand_types
 
-Factor: TypeAlias = Matrix | MatrixView
+Factor = Matrix | MatrixView
 
 
 @device_function

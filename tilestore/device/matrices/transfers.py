@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -43,10 +42,9 @@ from tilestore.device.runs import Run
 from tilestore.device.words import WORD, regroup, unsigned
 from tilestore_reference.matrix_rules import TILE, WARP
 
-Result = TypeVar("Result")
-Shape: TypeAlias = tuple[int, int]
-Registers: TypeAlias = tuple[Value, ...]
-Sink: TypeAlias = Callable[[Run, list[Value]], object]
+type Shape = tuple[int, int]
+type Registers = tuple[Value, ...]
+type Sink = Callable[[Run, list[Value]], object]
 
 
 def read(place: Placement, shape: Shape, dtype: np.dtype, by_columns: bool, use: str) -> Matrix:
@@ -158,7 +156,7 @@ def _suits_tiles(place: Placement, shape: Shape) -> Condition:
     return in_shared & place.is_regular(shape)
 
 
-def _widest(
+def _widest[Result](
     place: Placement, shape: Shape, by_rows: Callable[[], Result], directly: Callable[[int], Result]
 ) -> Result:
     def narrow() -> Result:

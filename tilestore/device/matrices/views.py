@@ -52,11 +52,11 @@ class MatrixView(DeviceObject):
         return self._place.start.dtype
 
     @property
-    def T(self) -> "MatrixView":
+    def T(self) -> MatrixView:
         """The transpose, in the same memory."""
         return MatrixView(self._place, not self._transposed)
 
-    def at(self, row: Integer, column: Integer) -> "MatrixView":
+    def at(self, row: Integer, column: Integer) -> MatrixView:
         """The view whose corner is this many rows and columns on. The bounds stay in place."""
         down, right = self._as_stored((integer(row, "row"), integer(column, "column")))
         top, left = self._place.origin
@@ -91,7 +91,7 @@ class MatrixView(DeviceObject):
         """Add the elements within the bounds, each atomically. Options are `Address.atomic`'s."""
         self._write(matrix, Atomic("add", self.dtype, **options).apply)
 
-    def copy_from(self, source: "MatrixView", shape: tuple[int, int]) -> None:
+    def copy_from(self, source: MatrixView, shape: tuple[int, int]) -> None:
         """`store` what `source` would `load`, in this view's type if a matrix can hold it.
 
         Between regular views of one 16-bit type it moves whole cache lines and nothing passes

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -25,9 +25,9 @@ from tilestore.device.runs import Run
 from tilestore.device.words import WORD, regroup, shift_down, shift_up, zero_words
 from tilestore_reference.dtypes import lane_count
 
-Load: TypeAlias = Callable[[Run], list[Value]]
-Store: TypeAlias = Callable[[Run, Sequence[Value]], Any]
-Pending: TypeAlias = Callable[[], list[Value]]  # gives what is being loaded, and so waits for it
+type Load = Callable[[Run], list[Value]]
+type Store = Callable[[Run, Sequence[Value]], Any]
+type Pending = Callable[[], list[Value]]  # gives what is being loaded, and so waits for it
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Row:
     contiguous: Condition  # the stride is 1
     aligned: bool  # the lanes are known to start a vector
 
-    def shifted(self, lanes: Integer) -> "Row":
+    def shifted(self, lanes: Integer) -> Row:
         """The row that starts `lanes` further along the line."""
         if isinstance(lanes, int) and lanes == 0:
             return self
@@ -57,11 +57,11 @@ class Row:
             self, pointer=pointer, low=self.low - lanes, high=self.high - lanes, aligned=False
         )
 
-    def assume_whole(self) -> "Row":
+    def assume_whole(self) -> Row:
         """This row, where every lane is known to exist."""
         return replace(self, low=0, high=self.count, present=True)
 
-    def assume_regular(self) -> "Row":
+    def assume_regular(self) -> Row:
         """This row, where it is known to be whole, and aligned if contiguous."""
         return replace(self.assume_whole(), aligned=True)
 
@@ -91,7 +91,7 @@ class Row:
         """The address of a position."""
         return self.pointer + cast(position, np.int64) * self.stride * self.dtype.itemsize
 
-    def chunk(self) -> tuple[Integer, "Row"]:
+    def chunk(self) -> tuple[Integer, Row]:
         """The existing part of the lanes, once moved back to start a vector, and where it starts.
 
         Chunks taken every `count` positions cover a line once, and all but its ends are aligned.
@@ -185,7 +185,12 @@ class Row:
             if padding is None:
                 return words
             return list(
-                map(partial(select, self.present), words, regroup([padding] * self.count, WORD))
+                map(
+                    partial(select, self.present),
+                    words,
+                    regroup([padding] * self.count, WORD),
+                    strict=True,
+                )
             )
 
         return finish

@@ -139,5 +139,5 @@ def _twisted(patch: list[list[Value]], twist: Integer) -> list[list[Value]]:
     rows = [regroup(lanes, WORD) for lanes in patch]
     for bit in (1 << k for k in range(len(rows).bit_length() - 1)):
         swap = partial(select, twist & bit != 0)
-        rows = [list(map(swap, rows[i ^ bit], words)) for i, words in enumerate(rows)]
+        rows = [list(map(swap, rows[i ^ bit], words, strict=True)) for i, words in enumerate(rows)]
     return [regroup(words, patch[0][0].dtype)[: len(patch[0])] for words in rows]

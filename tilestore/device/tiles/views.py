@@ -199,7 +199,7 @@ class StridedView(View):
         """`reduce` at an element origin."""
         return self._by_element(origin).reduce(op, origin, tile, **options)
 
-    def _by_element(self, origin: Any) -> "StridedView":
+    def _by_element(self, origin: Any) -> StridedView:
         """The view in which an index is an origin."""
         ones = (1,) * len(geometry.per_axis("origin", origin, len(self.tile_shape)))
         return replace(self, _tiling=replace(self._tiling, steps=ones))

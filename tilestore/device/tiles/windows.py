@@ -71,6 +71,6 @@ class Window:
                 excess |= stride * self.dtype.itemsize
         return holds & (self.strides[self.axis] == 1) & (excess & width - 1 == 0)
 
-    def assume_regular(self) -> "Window":
+    def assume_regular(self) -> Window:
         """This window, where `is_regular` is known to hold."""
         return replace(self, regular=True)

@@ -26,7 +26,7 @@ class Cells:
     scope: str = "device"
 
     @classmethod
-    def adjacent(cls, first: td.Address, count: int, scope: str = "device") -> "Cells":
+    def adjacent(cls, first: td.Address, count: int, scope: str = "device") -> Cells:
         """One cell, or a whole vector."""
         return cls([first.offset(i) for i in range(count)], [True] if count == 1 else None, scope)
 

@@ -33,7 +33,7 @@ from tilestore_reference.dtypes import PACKED_BYTES
 _SAMPLES = 8  # that a thread loads at once
 _MOST_ROUNDS = 2 * _SAMPLES
 
-Apply = Callable[[td.Address, list[Value]], None]
+type Apply = Callable[[td.Address, list[Value]], None]
 
 
 class StandIns:

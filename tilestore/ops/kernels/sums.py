@@ -28,7 +28,7 @@ def round_sums(work: Work, sums: Sums, table: Rows) -> None:
         touched = [_is_set(x) for x in totals]
         with when(exists & reduce(or_, touched)):
             new = [td.convert(x, table.start.dtype) for x in old.combined("add", totals)]
-            task.store(table, row, list(map(select, touched, new, old.elements())))
+            task.store(table, row, list(map(select, touched, new, old.elements(), strict=True)))
 
     task.overlapped(turn)
 

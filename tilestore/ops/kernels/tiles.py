@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,7 @@ from tilestore.ops.tiles_walk import Axis, Walk
 from tilestore_reference.dtypes import bits_type, element_type
 
 # Rows as words. Splitting them into lanes waits for their loads, so that is put off.
-Words: TypeAlias = list[list[Value]]
+type Words = list[list[Value]]
 
 
 class Source(NamedTuple):
@@ -99,7 +99,9 @@ def assemble(
         lines = [[*outer, top + turn * height] for turn in range(walk.turns)]
 
         def last_cover(turn: int, x: Value, along: int, count: int) -> Row:
-            index, lanes = zip(*map(divide, [*lines[turn], x], walk.steps), strict=True)
+            index, lanes = zip(
+                *map(divide, [*lines[turn], x], walk.steps, strict=True), strict=True
+            )
             return source.row([*index, *lanes], 2 * len(axes) + along, count)
 
         def combined(op: str, x: Value) -> Source:

@@ -14,7 +14,7 @@ HOST = -1
 class Layout(NamedTuple):
     """All that a plan may depend on. Libraries give it as a plain tuple, which is quicker."""
 
-    library: "Library"
+    library: Library
     device: int | None  # an ordinal, HOST, or None for what can be on any device
     dtype: Any  # in the library's own spelling
     shape: tuple[int, ...]
@@ -22,19 +22,19 @@ class Layout(NamedTuple):
     misalignment: int
     writable: bool
 
-    def reshaped(self, shape: tuple[int, ...], strides: tuple[int, ...]) -> "Layout":
+    def reshaped(self, shape: tuple[int, ...], strides: tuple[int, ...]) -> Layout:
         """The same in all else. It is much quicker than `_replace`."""
         library, device, dtype, _, _, misalignment, writable = self
         return Layout(library, device, dtype, shape, strides, misalignment, writable)
 
 
-View = tuple[Any, Any]  # an array's address and its Layout
+type View = tuple[Any, Any]  # an array's address and its Layout
 
 # What tells most calls apart, the arrays that are given, and the address of each in the call.
-Glance = tuple[Hashable, Sequence[Any], list[int]]
+type Glance = tuple[Hashable, Sequence[Any], list[int]]
 
 # Given an array of the library and a stream, makes a new array; returns its address and itself.
-Allocator = Callable[[Any, int], tuple[int, Any]]
+type Allocator = Callable[[Any, int], tuple[int, Any]]
 
 
 class Library:

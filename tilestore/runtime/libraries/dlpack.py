@@ -45,7 +45,7 @@ class _Borrowed(int):
     tensor: _Tensor
 
     @classmethod
-    def of(cls, array: Any, stream: int) -> "_Borrowed":
+    def of(cls, array: Any, stream: int) -> _Borrowed:
         """Borrow `array`, ready for work in `stream`."""
         capsule = array.__dlpack__(stream=stream or _DEFAULT_STREAM)
         tensor = _open(capsule, b"dltensor").contents

@@ -55,7 +55,7 @@ class Opcode:
     types: tuple[str, ...]
 
     @classmethod
-    def parse(cls, text: str) -> "Opcode":
+    def parse(cls, text: str) -> Opcode:
         name, *words = text.split(".")
         flags = tuple(sorted(word for word in words if word not in DTYPES))
         return cls(name, flags, tuple(word for word in words if word in DTYPES))
@@ -72,7 +72,7 @@ class Opcode:
         return next((flag for flag in choices.split("|") if flag in self.flags), default)
 
 
-Builder = Callable[[Opcode], Operation]
+type Builder = Callable[[Opcode], Operation]
 _FORMS: dict[str, list[tuple[list[str], Builder]]] = defaultdict(list)
 
 

@@ -41,4 +41,4 @@ def join(low: Lanes, high: Lanes) -> Lanes:
 
 def on_halves(apply: Callable[..., Lanes]) -> Callable[..., Lanes]:
     """Apply a function to both halves of packed pairs."""
-    return lambda *pairs: join(*map(apply, *map(split, pairs)))
+    return lambda *pairs: join(*map(apply, *map(split, pairs), strict=True))

@@ -42,9 +42,9 @@ BOOL, U16, U32, U64, I32, I64 = map(np.dtype, ("?", "u2", "u4", "u8", "i4", "i8"
 # Who must be present before a step runs. With WHOLE_WARP its group is made of complete warps.
 WHOLE_BLOCK, WHOLE_WARP, NAMED_LANES = "block", "warp", "lanes"
 
-Reader = Callable[[Group], Value]
-Writer = Callable[[Group, Value], None]
-Action = Callable[[Group], None]
+type Reader = Callable[[Group], Value]
+type Writer = Callable[[Group, Value], None]
+type Action = Callable[[Group], None]
 
 
 @dataclass(eq=False, slots=True)

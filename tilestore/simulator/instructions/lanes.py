@@ -32,8 +32,8 @@ def decode_arithmetic(decoder: Decoder) -> Step:
         raise ValueError(f"expected {len(operation.sources) + 1 - operation.reads_carry} operands")
     if len(targets) != len(operation.results):
         raise NotImplementedError
-    reads = list(map(decoder.source, sources, operation.sources))
-    writes = list(map(decoder.target, targets, operation.results))
+    reads = list(map(decoder.source, sources, operation.sources, strict=True))
+    writes = list(map(decoder.target, targets, operation.results, strict=True))
     apply, write = operation.apply, writes[0]
 
     def run_any(group: Group) -> None:

@@ -43,7 +43,7 @@ def decode_mma(decoder: Decoder) -> Step:
         raise NotImplementedError
     total, factor = _TYPES[names[0]], _TYPES[names[1]]
     counts = total.itemsize, depth // 4, depth // 8, total.itemsize
-    d, a, b, c = map(decoder.vector, decoder.operands(4), counts)
+    d, a, b, c = map(decoder.vector, decoder.operands(4), counts, strict=True)
     read_a, read_b, read_c = (_reader(decoder, registers) for registers in (a, b, c))
     write = _writer(decoder, d)
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _LANE_BITS = np.uint32(1) << np.arange(32, dtype=U32)
 
 
-def lane_masks(batch: "Batch", slots: np.ndarray) -> np.ndarray:
+def lane_masks(batch: Batch, slots: np.ndarray) -> np.ndarray:
     """For each warp of the batch, the mask of its lanes that are among `slots`."""
     present = np.zeros(32 * batch.warp_count, bool)
     present[slots] = True
@@ -39,7 +39,7 @@ def lane_masks(batch: "Batch", slots: np.ndarray) -> np.ndarray:
 class Meeting:
     """The threads that take part. `mark` belongs to their sources, and then to their results."""
 
-    batch: "Batch"
+    batch: Batch
     line: SourceLine
     ids: np.ndarray
     slots: np.ndarray
@@ -117,8 +117,10 @@ def _step(
         raise NotImplementedError
     *operands, mask = decoder.operands(bool(targets) + len(sources) + 1)
     results = operands.pop(0) if targets else ()
-    writes = map(decoder.target, results if isinstance(results, tuple) else (results,), targets)
-    reads = map(decoder.source, operands, sources)
+    writes = map(
+        decoder.target, results if isinstance(results, tuple) else (results,), targets, strict=False
+    )
+    reads = map(decoder.source, operands, sources, strict=True)
     run = Exchange(decoder.source(mask, U32), list(reads), list(writes), compute)
     return decoder.step(run, meeting=NAMED_LANES)
 

@@ -31,7 +31,7 @@ class AddressSpace:
 
     def __init__(
         self,
-        program: "Program",
+        program: Program,
         arguments: dict[int, tuple[str, np.ndarray]],
         buffers: Sequence[tuple[str, np.ndarray]],
         shared_bytes: int,
@@ -105,7 +105,7 @@ class AddressSpace:
                 allocation.storage = storage
 
 
-def _allocate(variable: Variable, program: "Program", shared_bytes: int) -> Allocation:
+def _allocate(variable: Variable, program: Program, shared_bytes: int) -> Allocation:
     size = shared_bytes if variable.dynamic else variable.size
     origin = WINDOWS[variable.space] + variable.address
     allocation = Allocation.of_label(program.described[variable], variable.space, origin, size)

@@ -41,7 +41,7 @@ class Allocation:
     skew: int = 0  # how far its buffer starts from a sector boundary, which on a GPU it would not
     packed_at: int = 0  # of a shared array, within its block
     padded: bool = False  # Copying a record copies its padding, so nothing counts as unwritten.
-    storage: "Storage | None" = None  # Shared and local arrays have one in each batch instead.
+    storage: Storage | None = None  # Shared and local arrays have one in each batch instead.
 
     def __post_init__(self) -> None:
         self.start = self.end = self.origin
@@ -54,7 +54,7 @@ class Allocation:
                     self.end += (extent - 1) * stride
 
     @classmethod
-    def of_array(cls, name: str, array: np.ndarray) -> "Allocation":
+    def of_array(cls, name: str, array: np.ndarray) -> Allocation:
         """A NumPy array, at its own address."""
         owner = array
         while isinstance(owner.base, np.ndarray):
@@ -73,7 +73,7 @@ class Allocation:
         )
 
     @classmethod
-    def of_label(cls, label: Label, space: str, origin: int, size: int) -> "Allocation":
+    def of_label(cls, label: Label, space: str, origin: int, size: int) -> Allocation:
         """`size` contiguous bytes, shaped as `label` says if they fit it."""
         itemsize, shape = label.itemsize, label.shape
         if label.size != size:

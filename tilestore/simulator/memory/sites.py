@@ -16,7 +16,7 @@ class Category(NamedTuple):
     writes: bool
     scope: str | None
 
-    def conflicts(self, other: "Category", space: str) -> bool:
+    def conflicts(self, other: Category, space: str) -> bool:
         """Whether unordered accesses of the two categories to one cell can be a race."""
         if space == "local" or not (self.writes or other.writes):
             return False

@@ -36,7 +36,7 @@ class Storage:
         self._used = slice(None)
 
     @classmethod
-    def private(cls, space: str, start: int, end: int, copies: int) -> "Storage":
+    def private(cls, space: str, start: int, end: int, copies: int) -> Storage:
         """Shared or local memory from `start` to `end`, for `copies` blocks or threads."""
         first = start & -32
         stride = max(32, end - first + 31 & -32)

@@ -13,7 +13,7 @@ from tilestore.simulator.memory.storage import Storage
 from tilestore.simulator.ptx.model import WINDOWS
 from tilestore.simulator.threads import Group, Value, spread
 
-Fault = Callable[[int], KernelError]
+type Fault = Callable[[int], KernelError]
 
 
 @dataclass(slots=True)
@@ -29,7 +29,7 @@ class Touch:
     offsets: np.ndarray  # into the storage
     time: int
 
-    def subset(self, chosen: np.ndarray) -> "Touch":
+    def subset(self, chosen: np.ndarray) -> Touch:
         """The same access by only the threads where `chosen` is true."""
         if chosen.all():
             return self

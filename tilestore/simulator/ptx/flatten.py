@@ -52,14 +52,14 @@ class _Call:
     """One inlined copy of a function, which has its own registers and labels."""
 
     function: Function
-    caller: "_Call | None" = None
+    caller: _Call | None = None
     frames: tuple[SourceLine, ...] = ()
     end: Label = field(default_factory=Label)
     names: dict[tuple[Scope, str], Operand] = field(default_factory=dict)
     arguments: dict[Variable, Operand] = field(default_factory=dict)
     recursion: Recursion | None = None
 
-    def within(self, function: Function) -> "_Call | None":
+    def within(self, function: Function) -> _Call | None:
         """This call or the caller of it that runs `function`."""
         return self if self.function is function else self.caller and self.caller.within(function)
 

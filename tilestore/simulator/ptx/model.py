@@ -74,7 +74,7 @@ class Parameter:
 class Address:
     """`[base + offset]`, or `variable + offset` as a value."""
 
-    base: "Operand"
+    base: Operand
     offset: int
 
 

@@ -30,14 +30,14 @@ _DECLARATOR = re.compile(rf"\s*({NAME})\s*(?:<(\d+)>|((?:\[\d*\]\s*)*))\s*")
 _LOCATION = re.compile(r"\.loc\s+(\d+)\s+(\d+)\s+(\d+)(?:.*inlined_at\s+(\d+)\s+(\d+)\s+(\d+))?")
 _SPACES = ("reg", "param", "shared", "local", "const", "global")
 
-Frames = tuple[tuple[int, int], ...]  # (file number, line), innermost call first
+type Frames = tuple[tuple[int, int], ...]  # (file number, line), innermost call first
 
 
 @dataclass(eq=False)
 class Scope:
     """The names declared between one pair of braces."""
 
-    parent: "Scope | None" = None
+    parent: Scope | None = None
     registers: dict[str, np.dtype] = field(default_factory=dict)
     numbered: dict[str, tuple[int, np.dtype]] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)

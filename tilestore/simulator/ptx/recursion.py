@@ -13,7 +13,7 @@ from tilestore.simulator.ptx.parser import NAME, Function, Module
 
 MAX_DEPTH = 256
 
-Emit = Callable[..., Instruction]
+type Emit = Callable[..., Instruction]
 
 
 def is_recursive(function: Function, module: Module) -> bool:
