@@ -120,9 +120,12 @@ def mandelbrot(counts, last, limit):
     real, imaginary = column * 0.083 - 2.0, row * 0.077 - 0.1
     x = y = 0.0
     count = 0
-    while count < limit and x * x + y * y < 4:
+    # The test is at the bottom, since where Python would put it decides which products are fused.
+    while True:
         x, y = x * x - y * y + real, 2 * x * y + imaginary
         count += 1
+        if not (count < limit and x * x + y * y < 4):
+            break
     counts[row, column] = count
     last[row, column] = x
 
