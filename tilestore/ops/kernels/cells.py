@@ -127,4 +127,4 @@ def _magnitude(number: Value) -> Value:
 
 
 def _nonzero_below(number: Value, limit: np.uint32) -> Value:
-    return (_magnitude(number) != 0) & (_magnitude(number) < limit)
+    return _magnitude(number) - 1 < limit - 1  # a zero wraps round
