@@ -20,7 +20,8 @@ def planned(operation, dtype, width, count, rows, axis=0):
         Layout(None, 0, kind, shape, dense_strides(shape), 0, True) for kind, shape in arrays
     ]
     options = (axis, True, False)[: len(operation.options)]
-    return operation.plan(layouts, options, Machine(132, shared_limit(90)))
+    loose, _ = operation._loosened(layouts, options)
+    return operation.plan(loose, options, Machine(132, shared_limit(90)))
 
 
 @pytest.mark.parametrize(
