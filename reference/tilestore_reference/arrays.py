@@ -10,8 +10,8 @@ from tilestore_reference.arithmetic import UFUNCS as UFUNCS
 from tilestore_reference.conversion import as_type, scalar_of
 from tilestore_reference.dtypes import bits_type, float64, is_float
 
-_BLOCK = 1 << 16  # elements per call of ufunc.at, so that its temporaries stay in cache
-_SHORT_ROW = 16  # bytes; up to here numpy.put moves opaque rows quicker than assignment
+_BLOCK = 1 << 16  # items per NumPy call, so that its passes over them stay in cache
+_ODD_ROWS = set(range(16)) - {1, 2, 4, 8}  # bytes; numpy.put moves these quicker than assignment
 _LONG_ROW = 1 << 20  # bytes; such a row moves quickly as it is, and no item may reach 2 GiB
 
 
@@ -70,10 +70,11 @@ def scatter(
     if as_items:
         lines = opaque_rows(rows.reshape(len(rows), -1), values.reshape(len(values), -1))
         rows, values = (line[:, 0] if line.shape[1] == 1 else line for line in lines)
-    if as_items and rows.ndim == 1 and rows.itemsize <= _SHORT_ROW:
+    if as_items and rows.ndim == 1 and rows.itemsize in _ODD_ROWS:
         rows.put(index.astype(np.intp, copy=False), values, mode="clip")  # skips a second check
     else:
-        rows[index] = values
+        for start in range(0, len(index), _BLOCK):
+            rows[index[start : start + _BLOCK]] = values[start : start + _BLOCK]
     return table
 
 

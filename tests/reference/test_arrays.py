@@ -109,6 +109,14 @@ def test_a_list_of_values_follows_the_rule_for_scalars(dtype, values):
         assert_same_bits(reference.scatter(table, index, values), expected)
 
 
+@pytest.mark.parametrize("row", [(), (2,), (3,)])
+def test_the_last_of_many_updates_wins(row):
+    positions = np.arange(200_000, dtype=np.int32)
+    values = np.add.outer(positions, np.zeros(row, np.int32))
+    table = reference.scatter(np.zeros((90_000, *row), np.int32), positions % 90_000, values)
+    assert_same_bits(table, np.concatenate([values[180_000:], values[110_000:180_000]]))
+
+
 def test_rows_too_long_to_be_one_item():
     table, values = np.zeros((2, 2**20 + 1), np.uint8), np.ones((1, 2**20 + 1), np.uint8)
     assert reference.scatter(table, [1], values).sum(axis=1).tolist() == [0, 2**20 + 1]
