@@ -1,7 +1,7 @@
 """The element types, and the rules for mixing them.
 
-Importing ml_dtypes takes half a second, so it waits until one of its types is asked for. Rules that
-load with the package therefore list types by name, which a dtype compares equal to.
+Under NumPy 2.4, importing ml_dtypes takes half a second or more, so it waits until one of its types
+is asked for. Rules that load with the package list types by name, which a dtype compares equal to.
 """
 
 from importlib import import_module
