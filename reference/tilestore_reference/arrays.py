@@ -11,7 +11,7 @@ from tilestore_reference.conversion import as_type, scalar_of
 from tilestore_reference.dtypes import bits_type, float64, is_float
 
 _BLOCK = 1 << 16  # items per NumPy call, so that its passes over them stay in cache
-_ODD_ROWS = set(range(16)) - {1, 2, 4, 8}  # bytes; numpy.put moves these quicker than assignment
+_ODD_ROWS = set(range(16)) - {1, 2, 4, 8}  # bytes; numpy.put is quicker on a large table of these
 _LONG_ROW = 1 << 20  # bytes; such a row moves quickly as it is, and no item may reach 2 GiB
 
 
@@ -66,11 +66,10 @@ def scatter(
     rows, index, values = _updates(table, index, values, axis, skip_invalid)
     values = as_type(values, table.dtype)
     is_dense = rows.flags.c_contiguous and values.flags.c_contiguous
-    as_items = is_dense and values.size and rows.ndim > 1
-    if as_items:
+    if is_dense and values.size and rows.ndim > 1:
         lines = opaque_rows(rows.reshape(len(rows), -1), values.reshape(len(values), -1))
         rows, values = (line[:, 0] if line.shape[1] == 1 else line for line in lines)
-    if as_items and rows.ndim == 1 and rows.itemsize in _ODD_ROWS:
+    if rows.itemsize in _ODD_ROWS:  # as no element is, so these are whole opaque rows
         rows.put(index.astype(np.intp, copy=False), values, mode="clip")  # skips a second check
     else:
         for start in range(0, len(index), _BLOCK):
