@@ -35,10 +35,10 @@ def gather_rows(
     """The row that index i names to row i. `padding` holds eight bytes of its elements."""
 
     def route(item: Value, exists: Value) -> Move:
-        row = row_at(indices, item, exists)
+        row = row_at(indices, item, exists, once=True)
         return Move(row, item, row < indices.rows)
 
-    _move(work, ragged, source, target, route, padding)
+    _move(work, ragged, source, target, route, padding, spares_source=True)
 
 
 def copy_winners(
@@ -84,7 +84,9 @@ def _move(
     target: Rows,
     route: Callable[[Value, Value], Move],
     padding: Value | None = None,
+    spares_source: bool = False,
 ) -> None:
+    """With `spares_source` the caches evict the target first, and keep rows that are read again."""
     task = Task(work)
 
     def turn(item: Value, exists: Value) -> Iterator[None]:
@@ -93,24 +95,24 @@ def _move(
         finish = _start(task, ragged, source, target, move)
         yield
         with when(move.valid if padding is None else exists):
-            finish(padding)
+            finish(padding, spares_source)
 
     task.overlapped(turn)
 
 
 def _start(
     task: Task, ragged: bool, source: Rows, target: Rows, move: Move
-) -> Callable[[Value | None], None]:
+) -> Callable[[Value | None, bool], None]:
     """Load a task's share of a row, and return the function that stores it."""
     if ragged:
         ends = task.row(source, move.source), task.row(target, move.target)
         return RaggedCopy(task, *ends, move.valid).finish
     loaded, dtype = task.load(source, move.source, move.valid), target.start.dtype
 
-    def finish(padding: Value | None) -> None:
+    def finish(padding: Value | None, once: bool) -> None:
         elements = loaded.elements(dtype)
         if padding is not None:
             elements = [select(move.valid, x, regroup([padding], dtype)[0]) for x in elements]
-        task.store(target, move.target, elements)
+        task.store(target, move.target, elements, once)
 
     return finish

@@ -12,7 +12,7 @@ from tilestore import device as td
 from tilestore.compiler.control import branch, when
 from tilestore.compiler.values import Value, constant, select
 from tilestore.device.words import WORD, regroup, unsigned, zero_words
-from tilestore.ops.kernels.tasks import Task, read_words
+from tilestore.ops.kernels.tasks import Task, read_words, write_piece
 from tilestore.ops.moving import EDGE_PIECES
 from tilestore_reference.dtypes import PACKED_BYTES
 
@@ -45,7 +45,7 @@ class RaggedCopy:
             [word] = branch(valid & (at < row_bytes), load, lambda: [constant(0, WORD)])
             self.edges.append((at, at < row_bytes, word))
 
-    def finish(self, padding: Value | None) -> None:
+    def finish(self, padding: Value | None, once: bool) -> None:
         """Store what was loaded, or `padding` (eight bytes of it) if the row is not valid."""
 
         def or_padding(word: Value, half: int = 0) -> Value:
@@ -55,10 +55,8 @@ class RaggedCopy:
 
         first, second = (td.pack_words(self.words[i : i + 4], np.uint8) for i in (0, 4))
         words = [or_padding(x, i % 2) for i, x in enumerate(first.shifted(second, self.skew).words)]
-        at, exists = self.middle
-        with when(exists):
-            self.target.write_packed(at.bits, td.pack_words(words, np.uint8), aligned=True)
-        for at, exists, word in self.edges:
+        edges = [(at, exists, [or_padding(x).astype(self.piece)]) for at, exists, x in self.edges]
+        for at, exists, parts in [(*self.middle, words), *edges]:
             with when(exists):
-                cell = td.raw_address(self.target.offset(at.bits).pointer, self.piece)
-                cell[0] = or_padding(word)
+                cell = td.raw_address(self.target.offset(at.bits).pointer, parts[0].dtype)
+                write_piece(cell, parts, once)

@@ -138,12 +138,12 @@ class Task:
         ]
         return Loaded(pieces, dtype, lanes)
 
-    def store(self, rows: Rows, row: Value, elements: Sequence[Value]) -> None:
+    def store(self, rows: Rows, row: Value, elements: Sequence[Value], once: bool = False) -> None:
         """Convert `elements` and write them to this task's columns of a row."""
         elements, lanes = convert_all(elements, rows.start.dtype), self.cut.lanes
         for i, (address, exists) in enumerate(self.pieces(rows, row)):
             with when(exists):
-                write_piece(address, elements[i * lanes :][:lanes])
+                write_piece(address, elements[i * lanes :][:lanes], once)
 
 
 def read_words(address: td.Address, lanes: int, once: bool = False) -> list[Value]:
@@ -153,23 +153,30 @@ def read_words(address: td.Address, lanes: int, once: bool = False) -> list[Valu
     """
     size = lanes * address.dtype.itemsize
     if once and size <= PACKED_BYTES:
-        kind = f"v{size // 4}.u32" if size > 4 else f"u{8 * size}"
         words = [WORD] * max(1, size // 4)
-        return ptx(f"ld.global.cs.{kind}", words, address.pointer.in_space("global"))
+        return ptx(f"ld.{_evicted_first(size)}", words, address.pointer.in_space("global"))
     if size < PACKED_BYTES:
         return regroup([td.raw_address(address.pointer, unsigned(size))[0]], WORD)
     offsets = range(0, lanes, PACKED_BYTES // address.dtype.itemsize)
     return [word for at in offsets for word in address.read_packed(at, aligned=True).words]
 
 
-def write_piece(address: td.Address, elements: Sequence[Value]) -> None:
+def write_piece(address: td.Address, elements: Sequence[Value], once: bool = False) -> None:
     """The counterpart of `read_words`."""
     size, step = len(elements) * address.dtype.itemsize, PACKED_BYTES // address.dtype.itemsize
-    if size < PACKED_BYTES:
+    if once and size <= PACKED_BYTES:
+        words = regroup(elements, WORD)
+        ptx(f"st.{_evicted_first(size)}", None, address.pointer.in_space("global"), words)
+    elif size < PACKED_BYTES:
         td.raw_address(address.pointer, unsigned(size))[0] = regroup(elements, unsigned(size))[0]
-        return
-    for at in range(0, len(elements), step):
-        address.write_packed(at, td.pack(elements[at : at + step], address.dtype), aligned=True)
+    else:
+        for at in range(0, len(elements), step):
+            address.write_packed(at, td.pack(elements[at : at + step], address.dtype), aligned=True)
+
+
+def _evicted_first(size: int) -> str:
+    """The qualifiers of a load or store of `size` bytes that the caches need not keep."""
+    return f"global.cs.v{size // 4}.u32" if size > 4 else f"global.cs.u{8 * size}"
 
 
 def identity(op: str, dtype: np.dtype) -> Value:
