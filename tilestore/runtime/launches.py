@@ -1,8 +1,10 @@
 """Handing a plan's launches to the driver: one at a time, or together as a CUDA graph."""
 
+import struct
 import weakref
 from array import array
 from collections.abc import Callable, Sequence
+from functools import partial
 from threading import Lock
 from typing import Any
 
@@ -17,13 +19,13 @@ type Step = Callable[[list[int], int], None]  # takes what is in each slot, and 
 _RUNS_BEFORE_GRAPH = 8  # since making one costs as much as several runs
 
 
-def launcher(gpu: driver.Gpu, launches: Sequence[Launch]) -> Step:
+def launcher(gpu: driver.Gpu, launches: Sequence[Launch], slot_count: int) -> Step:
     """The step that queues these launches in order.
 
     A graph takes the host a third as long, so several launches become one if they keep coming in
     one stream. It serves no other, which would have to wait for its earlier runs.
     """
-    singles = [_single(gpu, launch) for launch in launches]
+    singles = [_single(gpu, launch, slot_count) for launch in launches]
     if len(singles) == 1:
         return singles[0]
     lock, usual_stream, runs, graph = Lock(), 0, 0, None
@@ -35,7 +37,7 @@ def launcher(gpu: driver.Gpu, launches: Sequence[Launch]) -> Step:
                 usual_stream, runs, graph = stream, 0, None
             runs += 1
             if runs > _RUNS_BEFORE_GRAPH and not driver.is_capturing(stream):
-                graph = graph or _Graph(gpu, launches)
+                graph = graph or _Graph(gpu, launches, slot_count)
                 graph.launch(slots, stream)
                 return
         for single in singles:
@@ -44,9 +46,9 @@ def launcher(gpu: driver.Gpu, launches: Sequence[Launch]) -> Step:
     return step
 
 
-def _single(gpu: driver.Gpu, launch: Launch) -> Step:
+def _single(gpu: driver.Gpu, launch: Launch, slot_count: int) -> Step:
     function, launch_kernel = gpu.function(launch), cu.cuLaunchKernelEx
-    buffer, start, gaps = _parameters(launch)
+    parameters = _Parameters(launch, slot_count)
     config = _shaped(cu.CUlaunchConfig(), launch)
     if gpu.overlaps_launches:
         attribute = cu.CUlaunchAttribute()
@@ -61,9 +63,8 @@ def _single(gpu: driver.Gpu, launch: Launch) -> Step:
         with lock:
             if stream != configured_stream:
                 config.hStream = configured_stream = stream
-            for i, slot, offset in gaps:
-                buffer[i] = slots[slot] + offset
-            answer = launch_kernel(config, function, 0, start)
+            parameters.fill(slots)
+            answer = launch_kernel(config, function, parameters.address, 0)
         if answer[0]:
             checked(answer)
 
@@ -73,7 +74,7 @@ def _single(gpu: driver.Gpu, launch: Launch) -> Step:
 class _Graph:
     """A chain of kernels. It is built by hand, since a capture would fail other threads' waits."""
 
-    def __init__(self, gpu: driver.Gpu, launches: Sequence[Launch]) -> None:
+    def __init__(self, gpu: driver.Gpu, launches: Sequence[Launch], slot_count: int) -> None:
         self.slots: list[int] = []  # as it has them now
         self.nodes = []
         handles: list[Any] = []
@@ -83,11 +84,11 @@ class _Graph:
             chain: list[Any] = []
             for launch in launches:
                 settings = _shaped(cu.CUDA_KERNEL_NODE_PARAMS(), launch)
-                buffer, settings.extra, gaps = _parameters(launch)
-                settings.func = gpu.function(launch)
+                parameters = _Parameters(launch, slot_count)
+                settings.func, settings.kernelParams = gpu.function(launch), parameters.address
                 after = [] if gpu.overlaps_launches else chain[-1:]
                 chain.append(checked(cu.cuGraphAddKernelNode(graph, after, len(after), settings)))
-                self.nodes.append((chain[-1], settings, buffer, gaps))
+                self.nodes.append((chain[-1], settings, parameters))
             if gpu.overlaps_launches:
                 _overlap(graph, chain)
             self.executable = checked(cu.cuGraphInstantiate(graph, 0))
@@ -97,9 +98,8 @@ class _Graph:
         """Queue the kernels. New slots do not affect the runs that are queued already."""
         if slots != self.slots:
             self.slots = []
-            for node, settings, buffer, gaps in self.nodes:
-                for i, slot, offset in gaps:
-                    buffer[i] = slots[slot] + offset
+            for node, settings, parameters in self.nodes:
+                parameters.fill(slots)
                 checked(cu.cuGraphExecKernelNodeSetParams(self.executable, node, settings))
             self.slots = list(map(int, slots))  # a borrowed address would keep its array alive
         checked(cu.cuGraphLaunch(self.executable, stream))
@@ -122,24 +122,32 @@ def _destroy(gpu: driver.Gpu, handles: list[Any]) -> None:
             checked(destroy(handle))
 
 
-def _parameters(launch: Launch) -> tuple[array, int, list[tuple[int, int, int]]]:
-    """A buffer of the driver's options, a size and the parameters; its address; and its gaps.
+class _Parameters:
+    """A launch's parameters as the driver takes them: at `address`, a pointer to each.
 
-    A gap is a place in the buffer, with the slot and offset of what goes there.
+    Most gaps point into a copy of the slots, so that one native call can `fill` them all.
     """
-    words = launch.words()
-    options = [
-        cu.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT,
-        0,
-        cu.CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT,
-        0,
-    ]
-    header = [*options, cu.CU_LAUNCH_PARAM_END_AS_INT, 8 * len(words)]
-    buffer = array("q", header + [0 if is_gap(w) else signed(w) for w in words])
-    start = buffer.buffer_info()[0]
-    buffer[1], buffer[3] = start + 8 * len(header), start + 8 * (len(header) - 1)
-    gaps = [(i, w.slot, w.offset) for i, w in enumerate(words, len(header)) if is_gap(w)]
-    return buffer, start, gaps
+
+    def __init__(self, launch: Launch, slot_count: int) -> None:
+        self.words = array("q", [0] * slot_count)
+        places, self.shifted = [], []
+        for word in launch.words():
+            if is_gap(word) and not word.offset:
+                places.append(word.slot % slot_count)
+                continue
+            places.append(len(self.words))
+            self.words.append(0 if is_gap(word) else signed(word))
+            if is_gap(word):
+                self.shifted.append((places[-1], word.slot, word.offset))
+        self.pointers = array("Q", [self.words.buffer_info()[0] + 8 * i for i in places])
+        self.address = self.pointers.buffer_info()[0]
+        self._copy = partial(struct.Struct(f"{slot_count}q").pack_into, self.words, 0)
+
+    def fill(self, slots: list[int]) -> None:
+        """Set the gaps for one run."""
+        self._copy(*slots)
+        for place, slot, offset in self.shifted:
+            self.words[place] = slots[slot] + offset
 
 
 def _shaped(settings: Any, launch: Launch) -> Any:

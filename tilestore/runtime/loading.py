@@ -18,7 +18,12 @@ class LoadedPlan:
     """A plan's kernels with their parameters laid out, and the layout of its scratch."""
 
     def __init__(
-        self, plan: Plan, gpu: driver.Gpu, layouts: Sequence[Layout | None], uploads: Sequence[int]
+        self,
+        plan: Plan,
+        gpu: driver.Gpu,
+        layouts: Sequence[Layout | None],
+        uploads: Sequence[int],
+        open_lengths: int,
     ) -> None:
         self.plan, self.gpu, self.uploads, self.waits = plan, gpu, uploads, plan.waits()
         self.libraries = {
@@ -41,9 +46,10 @@ class LoadedPlan:
                 gpu.ordinal, (self.scratch_bytes,), np.dtype("u1")
             )
         self.steps: list[Step | Inspect] = []
+        slot_count = len(plan.operands) + open_lengths
         for kind, group in groupby(plan.steps, type):
             steps: list[Any] = list(group)
-            self.steps += [launcher(gpu, steps)] if kind is Launch else steps
+            self.steps += [launcher(gpu, steps, slot_count)] if kind is Launch else steps
         if (identity := plan.identity()) not in gpu.with_alternatives:
             for launch in plan.launches():
                 gpu.function(launch)

@@ -22,6 +22,7 @@ from tilestore_reference.dtypes import element_type
 from tilestore_reference.targets import shared_limit, sm_number
 
 _MOST_PLANS, _MOST_ALIKE = 4096, 8
+_SIMPLE = frozenset({int, bool, str, type(None)})
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +50,13 @@ class Operation:
         if not (glance := library.glance(arrays)):
             return self._run_unrecognised(arrays, options, stream)
         likeness, given, addresses = glance
-        # A pickle tells apart options that compare equal, such as 0.0 and -0.0, and takes lists.
-        recent = _recent_calls(self, pickled := pickle.dumps(options), likeness)
+        # A pickle is slow, but tells apart equal options, such as 0.0 and -0.0, and takes lists.
+        key = options if _SIMPLE.issuperset(map(type, options)) else (pickle.dumps(options),)
+        recent = _recent_calls(self, likeness, *key)
         for are_alike, program in recent:
             if are_alike(*given):
                 return program.run(arrays, addresses, stream)
-        program = _prepare(self, pickled, *_views(arrays)[1])
+        program = _prepare(self, pickle.dumps(options), *_views(arrays)[1])
         recent[:] = (library.recogniser(given), program), *recent[: _MOST_ALIKE - 1]
         return program.run(arrays, addresses, stream)
 
@@ -217,11 +219,11 @@ def _load(operation: Operation, options: bytes, open_lengths: int, *layouts: Any
     gpu = driver.gpu(next((device for device in devices if device is not None), 0))
     plan = operation.plan(layouts, pickle.loads(options), gpu.machine)
     uploads = [slot for slot, layout in enumerate(layouts) if layout and layout.library is _UPLOAD]
-    loaded = LoadedPlan(plan, gpu, layouts, uploads)
+    loaded = LoadedPlan(plan, gpu, layouts, uploads, open_lengths)
     return partial(Program, loaded, operation.arrays, operation._written)
 
 
-@lru_cache(maxsize=_MOST_PLANS)
+@lru_cache(maxsize=_MOST_PLANS, typed=True)
 def _recent_calls(*likeness: Any) -> list[tuple[Callable[..., bool], Any]]:
     """A list for calls that have this in common to keep their recognisers and programs in."""
     return []
