@@ -14,6 +14,7 @@ from tilestore.ops import (
     by_grouping,
     by_searching,
     costs,
+    gathering,
     launching,
     scattering,
     sorting,
@@ -51,6 +52,13 @@ def on_processors(count):
     return replanning((operation, "Machine", lambda processors, **rest: Machine(count, **rest)))
 
 
+def in_table_order(most_repeats=2**20):
+    """Make a gather of any size sort its indices first, unless they are in order or too skewed."""
+    checks = "_suits_any_order", "_ordering_pays"
+    passing = ((gathering, check, lambda *_: True) for check in checks)
+    return replanning(*passing, (sorting, "MOST_REPEATS", most_repeats))
+
+
 def forcing(strategy):
     """Make the scatters use one strategy, whatever their size, as far as it can serve them."""
 
@@ -58,7 +66,7 @@ def forcing(strategy):
         way = WAYS[strategy]
         if way == "atomics" and "sums" in ways and (way not in ways or strategy == "stand-ins"):
             way = "sums"
-        if getattr(ways["sorting"], "keywords", None) == {"op": "add"}:
+        if updates.op == "add":
             ways = ways | {"searching": by_searching.add}  # otherwise for deterministic sums only
         if way not in ways or cost_of[way](updates, plan.machine) == math.inf:
             way = "sorting"

@@ -40,6 +40,7 @@ REDUCTIONS = [
     ("max", Layout(np.float16, (None, 37))),
     ("max", Layout(np.float32, (None, 3), misalign=1)),
     ("min", Layout(np.float32, (None, 8))),
+    ("max", Layout(np.float32, (None, 44))),
     ("min", Layout(np.float64, (None, 2))),
     ("min", Layout(np.float64, (None, 35), steps=(1, -2))),
     ("max", Layout(np.uint64, (None, 2))),
@@ -107,6 +108,16 @@ def test_blocks_share_out_rows_and_columns(backend, strategy, shape, data):
     with forcing(strategy), on_processors(11):
         check_reduction(backend, "add", layout, data)
         check(backend, "scatter", *data.draw(layout.calls()), axis=layout.axis, skip_invalid=True)
+
+
+@pytest.mark.parametrize("lines", [2, 5, 9])
+@pytest.mark.parametrize("rows", [3, 1000])
+def test_the_mirrors_of_many_lines_share_a_processor(backend, lines, rows):
+    rng = np.random.default_rng(0)
+    index, values = rng.integers(-1, rows + 1, 1500), rng.integers(0, 99, (lines, 1500), "i4")
+    with forcing("mirror"), on_processors(1):
+        table = guarded(np.ones((lines, rows), "i4"))
+        check(backend, "scatter_add", table, index, values, axis=1, skip_invalid=True)
 
 
 @pytest.mark.parametrize(("op", "layout"), WITHOUT_ATOMICS, ids=str)

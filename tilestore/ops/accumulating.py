@@ -86,21 +86,22 @@ class Accumulation:
         prefetches = int(bands == 1 and costs.prefetching_pays(self.indices, row_bytes))
         for low in range(0, rows, height):
             band = Band(low, height, prefetches)
-            self._launch(plan, work, shelter, band, (THREADS, BLOCKS_PER_PROCESSOR))
+            self._launch(plan, work, shelter, band, THREADS)
 
     def _through_mirror(self, plan: Plan) -> None:
-        """One block on each multiprocessor, which keeps to one slab."""
+        """A multiprocessor's threads make one block or a few, each of which keeps to one slab."""
         section, rows, width = self.section, self.indices.rows, pitch(self.section.width)
         cut = section.adjacent_cut(min(4, width), self.values or self.target)
-        processors = plan.machine.processors / math.prod(section.slabs)
-        turns = self._turns(cut, LARGE_BLOCK, processors, waves=1)
-        work = section.work(cut, self.indices.length, turns, LARGE_BLOCK, whole=True)
         size = rows * width * self.target.start.dtype.itemsize
-        fitting = min(_COPIED_BYTES, plan.machine.shared_bytes) // size
+        sharing = costs.mirrors_abreast(self.indices, section, size, plan.machine)
+        block = LARGE_BLOCK // sharing
+        processors = plan.machine.processors / math.prod(section.slabs)
+        turns = self._turns(cut, block, processors, waves=1)
+        work = section.work(cut, self.indices.length, turns, block, whole=True)
+        fitting = min(_COPIED_BYTES, plan.machine.shared_bytes) // (size * sharing)
         useful = (turns << work.abreast) // rows  # a block's updates to each row
         copies = 1 << max(1, min(32, fitting, useful)).bit_length() - 1
-        shelter, bounds = Shelter(True, copies), (LARGE_BLOCK, 1)
-        self._launch(plan, work, shelter, Band(0, rows), bounds, copies * size)
+        self._launch(plan, work, Shelter(True, copies), Band(0, rows), block, copies * size)
 
     def _vector_cut(self) -> Cut:
         """16 bytes for each thread if one access takes them, and otherwise single elements.
@@ -109,12 +110,17 @@ class Accumulation:
         """
         dtype, width = self.target.start.dtype, self.section.width
         lanes = lane_count(dtype)
+        pieces = min(4, lanes)
+        singles = self.section.cut(1, pieces if width > _SPACED_FROM * pieces else 1)
+        # After a read the atomics are single anyway, and a warp's spaced ones touch fewer sectors.
+        fills_threads = singles.apart > 1 and 8 * width >= 7 * singles.threads.value * singles.held
+        if fills_threads and costs.reads_first(self.op, dtype):
+            return singles
         is_aligned = self.target.lanes(pitch(width) if self.is_padded else width) == lanes
         takes_vectors = is_aligned and costs.has_vectors(self.op, dtype)
         if takes_vectors and self.values and lanes <= 4 * self.values.lanes(width):
             return self.section.adjacent_cut(lanes, self.values)
-        pieces = min(4, lanes)
-        return self.section.cut(1, pieces if width > _SPACED_FROM * pieces else 1)
+        return singles
 
     def _turns(self, cut: Cut, block: int, processors: float, waves: int) -> int:
         """Blocks live long, so that stand-ins pay: a slab fills its `processors` in `waves`."""
@@ -125,16 +131,17 @@ class Accumulation:
         return BATCH * ceil_div(turns, BATCH * waves)
 
     def _launch(
-        self,
-        plan: Plan,
-        work: Work,
-        shelter: Shelter,
-        band: Band,
-        bounds: tuple[int, int],
-        shared_bytes: int = 0,
+        self, plan: Plan, work: Work, shelter: Shelter, band: Band, block: int, shared: int = 0
     ) -> None:
         how = work, self.op, shelter, band, self.keeps_subnormals
-        arrays = self.indices, self.values, self.target, self.spills
-        blocks = work.blocks(bounds[0])
-        name = "atomics.accumulate"
-        launch(plan, name, blocks, *how, *arrays, bounds=bounds, shared_bytes=shared_bytes)
+        arguments = *how, self.indices, self.values, self.target, self.spills
+        bounds = (LARGE_BLOCK, 1) if shelter.is_mirror else (THREADS, BLOCKS_PER_PROCESSOR)
+        launch(
+            plan,
+            "atomics.accumulate",
+            work.blocks(block),
+            *arguments,
+            bounds=bounds,
+            threads=block,
+            shared_bytes=shared,
+        )

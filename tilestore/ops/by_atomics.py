@@ -14,9 +14,10 @@ from tilestore.runtime.plan import Plan
 from tilestore_reference.dtypes import float32
 
 
-def reduce(plan: Plan, updates: Updates, op: str) -> None:
+def reduce(plan: Plan, updates: Updates) -> None:
     """Update the table itself."""
-    arrays = updates.indices, updates.section, updates.values, updates.table
+    arrays, op = (updates.indices, updates.section, updates.values, updates.table), updates.op
+    assert op is not None
     Accumulation(*arrays, op, op == "add" and updates.table.start.dtype == float32).add_to(plan)
 
 

@@ -35,12 +35,12 @@ def suits(updates: Updates, machine: Machine) -> bool:
     return _TABLE_BYTES + _shared_bytes(updates) <= machine.shared_bytes
 
 
-def reduce(plan: Plan, updates: Updates, op: str | None) -> None:
+def reduce(plan: Plan, updates: Updates) -> None:
     """Reduce each row's updates, in no fixed order. With no `op`, keep the last."""
     work = updates.section.work(updates.widest_cut, 1, Fixed(1))  # as if for a single update
     shares = shares_of(updates, plan.machine.processors)
     arrays = updates.indices, updates.values, updates.table
-    arguments = work, shares, op, updates.accumulator.name, *arrays
+    arguments = work, shares, updates.op, updates.accumulator.name, *arrays
     blocks = shares.parts * shares.strips.value
     bounds, size = (LARGE_BLOCK, 1), _shared_bytes(updates)
     launch(plan, "strips.reduce_groups", blocks, *arguments, bounds=bounds, shared_bytes=size)

@@ -28,7 +28,7 @@ def overwrite(plan: Plan, updates: Updates) -> None:
     move(plan, "copy_last", updates.section, updates.count, updates.values, updates.table, entries)
 
 
-def reduce(plan: Plan, updates: Updates, op: str) -> None:
+def reduce(plan: Plan, updates: Updates) -> None:
     """Reduce the sorted updates in chunks, and the runs that span chunks level by level.
 
     The order of operations depends on the indices and shapes alone. No float32 sum has more than
@@ -48,7 +48,7 @@ def reduce(plan: Plan, updates: Updates, op: str) -> None:
         above = entries._replace(start=plan.scratch((chunks,), np.uint64), length=chunks)
         deferred = Deferred(above, section.scratch(plan, chunks, dtype))
         work = section.work(cut, entries.length, chunk)
-        arguments = work, op, entries, values, table, deferred
+        arguments = work, updates.op, entries, values, table, deferred
         launch(
             plan,
             "runs.reduce_runs",

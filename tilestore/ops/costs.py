@@ -13,7 +13,7 @@ from tilestore.ops.launching import LARGE_BLOCK, ceil_div
 from tilestore.ops.rows import Section, pitch
 from tilestore.ops.updates import Updates
 from tilestore.runtime.plan import Machine
-from tilestore_reference.dtypes import PACKED_BYTES, float32, is_float
+from tilestore_reference.dtypes import PACKED_BYTES, float32, float64, is_float
 
 _LAUNCH = 2_700_000  # in a graph
 _BYTE = 0.27  # streamed to or from device memory
@@ -23,12 +23,14 @@ _CACHED_SECTOR, _UNCACHED_SECTOR, _RANDOM_ACCESS = 15, 25, 30
 _CACHE_BYTES = 32 << 20  # what stays in the cache while the updates stream through it
 _THREAD_VISIT = 4  # one thread's look at one index
 _UNPADDED = 3.6  # what a row of three float32 costs over one of four
+_READ_FIRST = 1  # a cell, before its atomic
 _SWAPPED_IN_VECTOR, _SWAPPED_ALONE = 2, 7  # a 16-bit element
 _CROWDED_BYTE = 0.51  # over the cube root of the rows: the fewer, the more atomics meet
 _QUEUED_UPDATE, _LONGEST_QUEUE = 1200, 5700  # over the same, while blocks elect stand-ins
 
 _MIRROR_BYTES = 192 << 10  # which leaves the L1 cache room for the loads in flight
 _MIRRORED_UPDATE, _MIRRORED_BYTE, _MIRROR_BLOCK, _FOLDED_BYTE = 4, 0.14, 6000, 0.86
+_MOST_ABREAST, _SHORT_LINE = 4, 16 * LARGE_BLOCK  # mirrors; and updates to each
 _CROWDED_MIRROR = 128 << 10  # bytes; with no room for copies, its atomics take twice as long
 
 # These three are within one block.
@@ -49,11 +51,14 @@ _LEVELS, _RUN_ACCESS, _RUN_BYTE, _RUN_PIECE = 20_000_000, 19, 0.096, 2.4
 
 def of_atomics(updates: Updates, machine: Machine) -> float:
     """Atomics on the table itself."""
-    sizes = updates.indices, updates.section, updates.table.start.dtype.itemsize
+    dtype = updates.table.start.dtype
+    sizes = updates.indices, updates.section, dtype.itemsize
     unpadded = updates.count * _UNPADDED * gains_by_padding(updates)
-    elected = _of_elected(*sizes) * (5 / 4 if _straddles_sectors(updates) else 1)
+    reads = updates.count * updates.section.size * reads_first(updates.op, dtype)
+    elected = _of_elected(*sizes) + reads * _READ_FIRST
+    elected *= 5 / 4 if _straddles_sectors(updates) else 1
     time = _LAUNCH + min(elected + unpadded, _of_mirror(*sizes, machine))
-    if sizes[-1] == 2:  # a min or max, by compare-and-swap
+    if dtype.itemsize == 2:  # a min or max, by compare-and-swap
         each = _SWAPPED_IN_VECTOR if updates.widest_cut.lanes == 8 else _SWAPPED_ALONE
         time += updates.count * updates.section.size * each
     return time
@@ -99,10 +104,23 @@ def has_vectors(op: str, dtype: np.dtype) -> bool:
     return is_float(dtype) and (op != "add" or dtype == float32)
 
 
+def reads_first(op: str | None, dtype: np.dtype) -> bool:
+    """Whether `op` looks at cells of this type before it updates them."""
+    return op in ("min", "max") and dtype in (float32, float64)
+
+
 def mirror_rows(section: Section, itemsize: int, machine: Machine) -> int:
     """The most rows that a mirror holds. Only with single columns does a block keep to a slab."""
     room = min(_MIRROR_BYTES, machine.shared_bytes)
     return 0 if section.slabs and section.width > 1 else room // (pitch(section.width) * itemsize)
+
+
+def mirrors_abreast(indices: Indices, section: Section, size: int, machine: Machine) -> int:
+    """How many mirrors of `size` bytes share a multiprocessor, and hide each other's waits."""
+    fitting = min(_MIRROR_BYTES, machine.shared_bytes) // size
+    waves = ceil_div(math.prod(section.slabs), machine.processors)
+    most = _MOST_ABREAST if indices.length <= _SHORT_LINE else 1
+    return 1 << max(1, min(most, fitting, waves)).bit_length() - 1
 
 
 def mirror_pays(indices: Indices, section: Section, itemsize: int, machine: Machine) -> bool:
@@ -118,7 +136,8 @@ def _of_mirror(indices: Indices, section: Section, itemsize: int, machine: Machi
     size = indices.rows * row_bytes
     each = (_MIRRORED_UPDATE + row_bytes * _MIRRORED_BYTE) * (1 + size / _CROWDED_MIRROR)
     blocks = max(slabs, machine.processors) * (_MIRROR_BLOCK + size * _FOLDED_BYTE)
-    return indices.length * slabs * each + blocks
+    overlap = math.sqrt(mirrors_abreast(indices, section, size, machine))
+    return indices.length * slabs * each + blocks / overlap
 
 
 def _of_elected(indices: Indices, section: Section, itemsize: int) -> float:

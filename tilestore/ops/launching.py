@@ -60,11 +60,13 @@ def launch(
     blocks: int,
     *arguments: Any,
     bounds: tuple[int, int] = (THREADS, 1),
+    threads: int | None = None,
     integer: str | None = None,
     shared_bytes: int = 0,
 ) -> None:
     """Add a launch of "module.function" in `kernels`. `bounds` is (threads, blocks per SM).
 
+    Blocks have that many threads, or else fewer `threads`, for which the kernel is the same.
     A caller that knows all that its kernel computes can choose the type of `integer` itself.
     """
     words: list[Any] = []
@@ -86,7 +88,7 @@ def launch(
     is_wide = max([abs(word) for word in words if type(word) is int], default=0) >= WIDE
     integer = integer or ("int64" if is_wide else "int32")
     kernel = Kernel("tilestore.ops.kernels:build", (name, bounds, integer, template))
-    plan.launch(kernel, blocks, bounds[0], tuple(words), shared_bytes=shared_bytes)
+    plan.launch(kernel, blocks, threads or bounds[0], tuple(words), shared_bytes=shared_bytes)
 
 
 def ceil_div(numerator: int, denominator: int) -> int:

@@ -96,12 +96,19 @@ class Section:
         return Section(self.slabs, pitch(self.width))
 
     def cut(self, lanes: int, pieces: int = 1) -> Cut:
-        """Rows in pieces of `lanes` elements, `pieces` to a thread."""
+        """Rows in pieces of `lanes` elements, up to `pieces` to a thread."""
         count = self.width // lanes
         apart = min(32, 1 << (ceil_div(count, pieces) - 1).bit_length()) if pieces > 1 else 1
-        groups, rest = divmod(count, apart * pieces)
-        threads = Divisor.of(groups * apart + min(rest, apart))
-        return Cut(self.width, threads, Fixed(lanes), Fixed(pieces), Fixed(apart))
+
+        def threads(pieces: int) -> int:
+            groups, rest = divmod(count, apart * pieces)
+            return groups * apart + min(rest, apart)
+
+        if pieces > 1 and threads(pieces - 1) == threads(pieces):  # an idle piece still takes time
+            pieces -= 1
+        return Cut(
+            self.width, Divisor.of(threads(pieces)), Fixed(lanes), Fixed(pieces), Fixed(apart)
+        )
 
     def adjacent_cut(self, held: int, source: Rows) -> Cut:
         """`held` neighbouring elements to a thread, in the widest pieces that `source` allows."""

@@ -99,13 +99,13 @@ def scatter_reduce[Table](
 
 
 def _plan_overwrite(plan: Plan, **arguments: Any) -> None:
-    if not (updates := _updates(plan, **arguments)):
+    if not (updates := _updates(plan, None, **arguments)):
         return
     ways: dict[str, Strategy] = {
         "sorting": by_sorting.overwrite,
         "atomics": by_atomics.overwrite,
         "claiming": by_claiming.overwrite,
-        "grouping": partial(by_grouping.reduce, op=None),
+        "grouping": by_grouping.reduce,
     }
     _choose(plan, updates, ways, costs.OF_OVERWRITING)
 
@@ -114,18 +114,18 @@ def _plan_reduction(
     plan: Plan, table: Operand, op: str = "add", deterministic: bool = False, **arguments: Any
 ) -> None:
     rules.check_reduction(op, table.dtype)
-    if not (updates := _updates(plan, table, **arguments)):
+    if not (updates := _updates(plan, op, table, **arguments)):
         return
     float_sum = op == "add" and is_float(table.dtype)
-    ways: dict[str, Strategy] = {"sorting": partial(by_sorting.reduce, op=op)}
+    ways: dict[str, Strategy] = {"sorting": by_sorting.reduce}
     if deterministic and float_sum:
         ways["searching"] = by_searching.add
     else:
-        ways["grouping"] = partial(by_grouping.reduce, op=op)
+        ways["grouping"] = by_grouping.reduce
         if table.dtype in ATOMIC_TYPES[op]:
             in_float32 = float_sum and table.dtype.itemsize == 2
             if not in_float32:
-                ways["atomics"] = partial(by_atomics.reduce, op=op)
+                ways["atomics"] = by_atomics.reduce
             if in_float32 or (float_sum and costs.gains_by_padding(updates)):
                 ways["sums"] = by_atomics.add_in_float32
             if in_float32:
@@ -147,7 +147,13 @@ def _choose(
 
 
 def _updates(
-    plan: Plan, table: Operand, index: Operand, values: Operand, axis: Any, skip_invalid: bool
+    plan: Plan,
+    op: str | None,
+    table: Operand,
+    index: Operand,
+    values: Operand,
+    axis: Any,
+    skip_invalid: bool,
 ) -> Updates | None:
     """Check a scatter's arguments and cut them into rows. None means that nothing changes."""
     axis, shape = rules.check_indexing(table, index, axis)
@@ -161,7 +167,7 @@ def _updates(
     if table.dtype == np.bool_:
         table, values = (replace(array, dtype=np.dtype(np.uint8)) for array in (table, values))
     values = flattened_source(plan, values.broadcast_to(shape), axis, len(index.shape))
-    return Updates(indices, *as_rows(table, values, axis))
+    return Updates(indices, *as_rows(table, values, axis), op)
 
 
 def _operation(definition: Any, planner: Any, *options: str) -> Operation:

@@ -13,12 +13,16 @@ from tilestore_reference.dtypes import float32, float64, is_float
 
 @dataclass(frozen=True)
 class Updates:
-    """Row i of `values` is meant for the row of `table` that index i names, in every slab."""
+    """Row i of `values` is meant for the row of `table` that index i names, in every slab.
+
+    `op` combines it with that row. If that is None, it takes the row's place.
+    """
 
     indices: Indices
     section: Section
     table: Rows
     values: Rows
+    op: str | None
 
     @property
     def count(self) -> int:

@@ -3,18 +3,17 @@
 from functools import reduce
 from itertools import pairwise
 
-from tilestore import device as td
 from tilestore.compiler.control import Variable, counting, when
 from tilestore.compiler.values import Value, cast, maximum, minimum, select
 from tilestore.compiler.warps import WARP
 from tilestore.ops.accumulating import BATCH, Band, Shelter, Spills
+from tilestore.ops.costs import reads_first
 from tilestore.ops.indices import Indices
-from tilestore.ops.kernels.cells import reads_first
 from tilestore.ops.kernels.destination import Destination
 from tilestore.ops.kernels.indices import row_at
 from tilestore.ops.kernels.stand_ins import Elected, Mirror, StandIns
-from tilestore.ops.kernels.tasks import Task, block_start, identity, thread
-from tilestore.ops.launching import LARGE_BLOCK, THREADS
+from tilestore.ops.kernels.tasks import Task, block_size, block_start, combine, identity, thread
+from tilestore.ops.launching import THREADS
 from tilestore.ops.rows import Rows, Work
 
 _RUN_SPREAD = 16  # of a dozen sorted updates, up to which duplicates are common
@@ -36,7 +35,7 @@ def accumulate(
     Where a thread's lanes run past the end of the row, the target is padded to take them, unless
     they are spaced apart.
     """
-    size = LARGE_BLOCK if shelter.is_mirror else THREADS
+    size = block_size() if shelter.is_mirror else THREADS
     task = Task(work, block_start(size, work.threads) + thread())
     dtype, nothing = target.start.dtype, identity(op, target.start.dtype)
     is_spaced = work.cut.apart > 1
@@ -80,15 +79,15 @@ def accumulate(
             for row in rows:
                 with when(row < indices.rows):
                     destination.prefetch(row)
+        looks = [
+            destination.look_at(row, row < indices.rows) if looks_ahead else [] for row in rows
+        ]
         loads = [
             values and task.load(values, item, row < indices.rows, once=True)
             for item, row in zip(items, rows, strict=True)
         ]
         later = [
             row_at(indices, i, i < task.stop, True) for i in batch_from(first + task.step * batch)
-        ]
-        looks = [
-            destination.look_at(row, row < indices.rows) if looks_ahead else [] for row in rows
         ]
         for variable, row in zip(ahead, later, strict=True):
             variable.value = ours(row)
@@ -101,7 +100,7 @@ def accumulate(
                 new = [
                     select(has, x, beyond) for has, x in zip(destination.inside, new, strict=True)
                 ]
-            terms = [td.combine(op, old.value, x) for old, x in zip(carried, new, strict=True)]
+            terms = [combine(op, old.value, x) for old, x in zip(carried, new, strict=True)]
             for old, term in zip(carried, terms, strict=True):
                 old.value = select(row == following, term, nothing)
             with when((row != following) & (row < indices.rows)):

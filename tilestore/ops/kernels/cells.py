@@ -10,7 +10,8 @@ from tilestore import device as td
 from tilestore.compiler.control import branch, when
 from tilestore.compiler.values import Condition, Value, cast, every, select
 from tilestore.device import memory
-from tilestore_reference.dtypes import float32, float64
+from tilestore.ops.costs import reads_first
+from tilestore_reference.dtypes import float32
 
 # The native float32 add flushes subnormals. A term this large can neither make one nor notice one.
 _SAFE_TERM = np.float32(2.0**-101).view(np.uint32)
@@ -39,14 +40,20 @@ class Cells:
             with when(wanted):
                 memory.prefetch(cell.pointer)
 
-    def read(self) -> list[Value]:
-        """What the cells hold, while other threads may be updating them."""
+    def read(self, exist: Condition = True) -> list[Value]:
+        """What the cells hold, while other threads may be updating them.
+
+        Each load has its own test: ptxas would put a branch round them all after other waits.
+        """
         first, scope = self.addresses[0], self.scope
-        if self.wanted is None:
+        if self.wanted is not None:
+            loads = (partial(x.load, 0, order="relaxed", scope=scope) for x in self.addresses)
+            return self._replies(loads, exist)
+
+        def vector() -> list[Value]:
             return list(first.read_packed(0, aligned=True, order="relaxed", scope=scope).lanes)
-        return self._replies(
-            partial(cell.load, 0, order="relaxed", scope=scope) for cell in self.addresses
-        )
+
+        return branch(exist, vector, lambda: [cast(0, first.dtype)] * len(self.addresses))
 
     def apply(self, op: str, terms: Sequence[Value], seen: Sequence[Value] = ()) -> None:
         """Combine each term into its cell. An op that `reads_first` can be given an early read."""
@@ -94,9 +101,10 @@ class Cells:
         nan, opposite = (np.iinfo(signed).max, "min") if op == "max" else (-1, "max")
         for (cell, wanted, term), old in zip(self._with(terms), seen, strict=True):
             bits = select(term == term, term.view(signed), nan)
-            wins = (td.combine(op, old, term).bits != old.bits) & wanted
+            loses = (term < old if op == "max" else term > old) | (term.bits == old.bits)
+            may_win = ~loses & (old == old) & wanted
             for way, number, suits in ((op, bits, bits >= 0), (opposite, bits.bits, bits < 0)):
-                with when(wins & suits):
+                with when(may_win & suits):
                     td.raw_address(cell.pointer, number.dtype).atomic(way, 0, number, scope=scope)
 
     def _fetch_add(self, terms: Sequence[Value]) -> list[Value]:
@@ -107,19 +115,16 @@ class Cells:
         packed = td.pack(terms, float32)
         return list(self.addresses[0].fetch_add_packed(0, packed, aligned=True).lanes)
 
-    def _replies(self, accesses: Iterable[Callable[[], Value]]) -> list[Value]:
+    def _replies(
+        self, accesses: Iterable[Callable[[], Value]], exist: Condition = True
+    ) -> list[Value]:
         """What each wanted cell answers, or else zero. All are asked before any is awaited."""
         zero = partial(cast, 0, self.addresses[0].dtype)
         pairs = zip(self.wanted or (), accesses, strict=True)
-        return [branch(wanted, access, zero) for wanted, access in pairs]
+        return [branch(wanted & exist, access, zero) for wanted, access in pairs]
 
     def _with(self, terms: Sequence[Value]) -> list[tuple[td.Address, Condition, Value]]:
         return list(zip(self.addresses, self.wanted or [True] * len(terms), terms, strict=True))
-
-
-def reads_first(op: str, dtype: np.dtype) -> bool:
-    """Whether `op` looks at cells of this type before it updates them."""
-    return op in ("min", "max") and dtype in (float32, float64)
 
 
 def _magnitude(number: Value) -> Value:

@@ -25,9 +25,8 @@ class Destination:
 
     def look_at(self, row: Value, exists: Value) -> list[Value]:
         """Start reading a row's real cells, if an update would go to them."""
-        cells = self._cells(self.stand_ins.real(row), self.inside)
         wanted = exists & ~cast(self.stand_ins.covers(row), bool)
-        return branch(wanted, cells.read, lambda: [self.stand_ins.nothing] * self.cut.held)
+        return self._cells(self.stand_ins.real(row), self.inside).read(wanted)
 
     def update(self, item: Value, row: Value, terms: list[Value], seen: Sequence[Value]) -> None:
         """Apply the terms of update number `item`. `seen` is from `look_at`, or empty."""

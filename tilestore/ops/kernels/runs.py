@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilestore import device as td
 from tilestore.compiler.control import Variable, branch, counting, when
 from tilestore.compiler.values import Value, minimum, select
 from tilestore.ops.by_sorting import LONGEST_CHUNK, Deferred
 from tilestore.ops.kernels.indices import entry_at, make_entry, position_of, row_of
-from tilestore.ops.kernels.tasks import Task, identity
+from tilestore.ops.kernels.tasks import Task, combine, identity
 from tilestore.ops.rows import Rows, Work
 from tilestore.ops.sorting import Entries
 
@@ -88,7 +87,7 @@ def fold_runs(
         for target, live, ends, update, old in steps:
             with when(live):
                 for total, value in zip(totals, update.elements(dtype), strict=True):
-                    total.value = td.combine(op, total.value, value)
+                    total.value = combine(op, total.value, value)
             with when(ends):
                 task.store(table, target, old.combined(op, [total.value for total in totals]))
                 for total in totals:

@@ -7,7 +7,7 @@ from tilestore.compiler.values import constant
 from tilestore.ops.by_searching import MOST_UPDATES
 from tilestore.ops.indices import Indices
 from tilestore.ops.kernels.indices import row_at
-from tilestore.ops.kernels.tasks import Task, identity, thread
+from tilestore.ops.kernels.tasks import Task, combine, identity, thread
 from tilestore.ops.rows import Rows, Work
 from tilestore_reference.dtypes import element_type
 
@@ -35,7 +35,7 @@ def add_matches(work: Work, total_type: str, indices: Indices, values: Rows, tab
             for wanted, update in found:
                 with when(wanted):
                     for total, value in zip(totals, update.elements(dtype), strict=True):
-                        total.value = td.combine("add", total.value, value)
+                        total.value = combine("add", total.value, value)
         with when(is_first.value):
             old = task.load(table, row, is_first.value)
             task.store(table, row, old.combined("add", [total.value for total in totals]))

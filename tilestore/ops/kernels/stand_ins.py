@@ -21,12 +21,14 @@ from tilestore.ops.kernels.indices import mixed, row_at
 from tilestore.ops.kernels.tasks import (
     Task,
     block,
+    block_size,
+    combine,
     divide,
     identity,
     thread,
     write_piece,
 )
-from tilestore.ops.launching import LARGE_BLOCK, THREADS
+from tilestore.ops.launching import THREADS
 from tilestore.ops.rows import Rows
 from tilestore_reference.dtypes import PACKED_BYTES
 
@@ -76,7 +78,7 @@ class Mirror(StandIns):
         skews = (copies < WARP) & (task.cut.threads.value & 1 == 0)
         self.copy = thread() + select(skews, task.team, 0).astype(np.int32) & self.copies - 1
         self.plane = (rows * task.cut.threads.value * copies).astype(np.int32)
-        with counting(thread(), self.lanes * self.plane, LARGE_BLOCK) as cell:
+        with counting(thread(), self.lanes * self.plane, block_size()) as cell:
             self.cells[cell] = self.nothing
         barrier()
 
@@ -91,14 +93,14 @@ class Mirror(StandIns):
         barrier()
         threads = self.task.cut.threads
         cells = self.rows * threads.value * self.lanes
-        with counting(thread().astype(cells.dtype), cells, LARGE_BLOCK) as cell:
+        with counting(thread().astype(cells.dtype), cells, block_size()) as cell:
             lane, (row, place) = cell & self.lanes - 1, divide(cell // self.lanes, threads)
             first = self._first_copy(row, place) + lane.astype(np.int32) * self.plane
             total, column = Variable(self.nothing), place * self.lanes + lane
             # Starting from its own number keeps each thread in a different bank.
             with counting(thread(), thread() + self.copies) as copy:
                 term = self.cells[first + (copy & self.copies - 1)]
-                total.value = td.combine(self.op, total.value, term)
+                total.value = combine(self.op, total.value, term)
             with when((total.value.bits != self.nothing.bits) & (column < self.task.cut.width)):
                 apply(self.task.row(self.target, row, column), [total.value])
 
@@ -147,10 +149,12 @@ class Elected(StandIns):
         task, rows = self.task, indices.rows
         gap = maximum(task.turns // _SAMPLES >> batches - 1, 1) * task.step
         latest = td.address(td.shared(self.slots, np.uint32))
+        aligned = self.lanes & -self.lanes
         for first in range(0, self.slots, THREADS):
             slot = first + thread()
             self.addresses[slot], latest[slot] = 0, 0
-            write_piece(self.cells.offset(slot * self.lanes), [self.nothing] * self.lanes)
+            for lane in range(0, self.lanes, aligned):
+                write_piece(self.cells.offset(slot * self.lanes + lane), [self.nothing] * aligned)
         barrier()
         any_won = Variable(_never())
         with counting(constant(0, gap.dtype), batches * _SAMPLES, _SAMPLES) as first_round:

@@ -11,7 +11,7 @@ from tilestore.ops.indices import Indices
 from tilestore.ops.kernels.groups import Groups, owned_updates
 from tilestore.ops.kernels.indices import entry_at, position_of, row_of
 from tilestore.ops.kernels.runs import Chunk, fold_runs
-from tilestore.ops.kernels.tasks import Task, block, divide, thread
+from tilestore.ops.kernels.tasks import Task, block, combine, divide, thread
 from tilestore.ops.launching import LARGE_BLOCK
 from tilestore.ops.rows import Rows, Work
 from tilestore.ops.sorting import Entries
@@ -104,7 +104,7 @@ def _gathered(
         with when((team & distance.value == 0) & (gap <= later)):
             for lane, total in enumerate(sums):
                 heard = partials[lane * LARGE_BLOCK + thread() + gap * team_size]
-                total.value = td.combine(op, total.value, heard)
+                total.value = combine(op, total.value, heard)
         distance.value *= 2
         leave_if(distance.value >= teams)
     return [total.value for total in sums]

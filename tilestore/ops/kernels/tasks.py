@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from tilestore import device as td
-from tilestore.compiler.control import branch, when
+from tilestore.compiler.control import branch, targets, when
 from tilestore.compiler.inline_ptx import ptx, special_register
 from tilestore.compiler.values import Condition, Integer, Value, cast, constant, minimum, select
 from tilestore.device.conversion import convert_all
 from tilestore.device.words import WORD, regroup, unsigned, zero_words
 from tilestore.ops.launching import THREADS, Divisor
 from tilestore.ops.rows import Rows, Work
-from tilestore_reference.dtypes import PACKED_BYTES, is_float
+from tilestore_reference.dtypes import PACKED_BYTES, float32, is_float
 
 
 def thread() -> Value:
@@ -29,7 +29,12 @@ def block() -> Value:
     return special_register("ctaid.x")
 
 
-def block_start(size: int, like: Value) -> Value:
+def block_size() -> Value:
+    """How many threads this block has."""
+    return special_register("ntid.x")
+
+
+def block_start(size: Integer, like: Value) -> Value:
     """The first of this block's `size` things, in the type of `like`."""
     return block().astype(like.dtype) * size
 
@@ -68,7 +73,7 @@ class Loaded:
     def combined(self, op: str, terms: Sequence[Value]) -> list[Value]:
         """Each lane combined with its term, in the type of the terms."""
         pairs = zip(self.elements(terms[0].dtype), terms, strict=True)
-        return [td.combine(op, lane, term) for lane, term in pairs]
+        return [combine(op, lane, term) for lane, term in pairs]
 
 
 class Task:
@@ -177,6 +182,14 @@ def write_piece(address: td.Address, elements: Sequence[Value], once: bool = Fal
 def _evicted_first(size: int) -> str:
     """The qualifiers of a load or store of `size` bytes that the caches need not keep."""
     return f"global.cs.v{size // 4}.u32" if size > 4 else f"global.cs.u{8 * size}"
+
+
+def combine(op: str, a: Value, b: Value) -> Value:
+    """`td.combine`, less a NaN's payload: keeping that makes a min or max ten times the work."""
+    is_native = op in ("min", "max") and a.dtype == float32 and targets(80)
+    return branch(
+        is_native, lambda: ptx(f"{op}.NaN.f32", float32, a, b), lambda: td.combine(op, a, b)
+    )
 
 
 def identity(op: str, dtype: np.dtype) -> Value:
