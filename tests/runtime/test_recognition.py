@@ -48,6 +48,16 @@ def test_calls_that_differ_in_one_way_take_turns(name):
 
 
 @pytest.mark.gpu
+def test_options_that_compare_equal_are_told_apart():
+    table, index, _ = arrays()
+    for padding in (0, -0.0, 0.0, 0, -0.0):
+        assert str(ts.gather(table, index + 4, padding=padding)[0, 0].item()) == str(float(padding))
+    ts.gather(table, index, axis=1)
+    with pytest.raises(TypeError, match="axis"):
+        ts.gather(table, index, axis=1.0)
+
+
+@pytest.mark.gpu
 def test_a_repeated_call_is_checked_as_the_first_was():
     table, index, values = arrays()
     weight = table.clone().requires_grad_()
