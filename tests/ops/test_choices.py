@@ -1,4 +1,4 @@
-"""Which kernels the scatters plan, at sizes that are too large to simulate."""
+"""Which kernels gather and the scatters plan, at sizes that are too large to simulate."""
 
 import re
 from itertools import product
@@ -6,11 +6,16 @@ from itertools import product
 import numpy as np
 import pytest
 
+from tilestore.ops.gathering import _GATHER
 from tilestore.ops.rows import pitch
-from tilestore.ops.scattering import _SCATTER, _SCATTER_ADD
+from tilestore.ops.scattering import _SCATTER, _SCATTER_ADD, _SCATTER_REDUCE
 from tilestore.runtime.libraries.base import Layout
 from tilestore.runtime.plan import Machine, dense_strides
 from tilestore_reference.targets import shared_limit
+
+each_operation = pytest.mark.parametrize(
+    "operation", [_GATHER, _SCATTER, _SCATTER_ADD], ids=lambda each: each.reference.__name__
+)
 
 
 def planned(operation, dtype, width, count, rows, axis=0):
@@ -19,9 +24,14 @@ def planned(operation, dtype, width, count, rows, axis=0):
     layouts = [
         Layout(None, 0, kind, shape, dense_strides(shape), 0, True) for kind, shape in arrays
     ]
-    options = (axis, True, False)[: len(operation.options)]
+    chosen = {"axis": axis, "skip_invalid": True, "padding": 0, "op": "max"}
+    options = tuple(map(chosen.get, operation.options))
     loose, _ = operation._loosened(layouts, options)
     return operation.plan(loose, options, Machine(132, shared_limit(90)))
+
+
+def steps_of(plan):
+    return " ".join(step.kernel.constants[0].split(".")[1] for step in plan.steps)
 
 
 @pytest.mark.parametrize(
@@ -47,13 +57,34 @@ def planned(operation, dtype, width, count, rows, axis=0):
     ],
 )
 def test_the_way_follows_from_the_shapes(dtype, width, count, rows, steps):
-    plan = planned(_SCATTER_ADD, dtype, width, count, rows)
-    names = [step.kernel.constants[0].split(".")[1] for step in plan.steps]
-    assert re.fullmatch(steps, " ".join(names))
+    assert re.fullmatch(steps, steps_of(planned(_SCATTER_ADD, dtype, width, count, rows)))
 
 
-@pytest.mark.parametrize("operation", [_SCATTER, _SCATTER_ADD], ids=["scatter", "scatter_add"])
-@pytest.mark.parametrize(("dtype", "width"), [("f2", 8), ("f4", 3), ("i4", 1), ("i1", 28)])
+def test_a_float_max_pays_for_reading_first():
+    sizes = np.float32, 87, 771_366, 25_712
+    assert steps_of(planned(_SCATTER_ADD, *sizes)) == "accumulate"
+    assert steps_of(planned(_SCATTER_REDUCE, *sizes)).endswith("reduce_runs")
+
+
+@pytest.mark.parametrize(
+    ("width", "count", "rows", "ordered"),
+    [
+        (128, 2**21, 2**20, True),
+        (128, 2**16, 2**20, False),  # few rows are read twice
+        (128, 2**21, 2**16, False),  # the table stays in the cache
+        (8, 2**26, 2**24, False),  # the rows are too short
+        (144, 2**21, 2**20, False),  # neighbours in the result share cache lines
+    ],
+)
+def test_a_gather_sorts_only_where_the_cache_gains(width, count, rows, ordered):
+    steps = "order_roughly gather_in_order" if ordered else "gather_rows"
+    assert steps_of(planned(_GATHER, np.float16, width, count, rows)) == steps
+
+
+@each_operation
+@pytest.mark.parametrize(
+    ("dtype", "width"), [("f2", 8), ("f2", 128), ("f4", 3), ("i4", 1), ("i1", 28)]
+)
 def test_every_length_loads_the_same_kernels(operation, dtype, width):
     sizes = [(count, rows) for count in (2, 300, 9000, 10**7) for rows in (2, 10**4, 2**25)]
     plans = (planned(operation, dtype, width, *size) for size in sizes)
@@ -83,12 +114,12 @@ def test_too_many_updates_to_sort_are_refused():
         planned(_SCATTER, np.int8, 1, 2**32, 2**37)
 
 
-@pytest.mark.parametrize("operation", [_SCATTER, _SCATTER_ADD], ids=["scatter", "scatter_add"])
+@each_operation
 def test_plans_of_one_identity_load_the_same_kernels(operation):
     """A GPU loads the alternatives of only the first."""
     loaded = {}
     dtypes = np.float16, np.int16, np.float32, np.int32
-    for case in product(dtypes, (1, 3, 4, 64), (100, 257, 10**6), (100, 10**6)):
+    for case in product(dtypes, (1, 3, 4, 64, 128), (100, 257, 10**6), (100, 10**6)):
         plan = planned(operation, *case)
         kernels = {launch.kernel for launch in plan.launches()}
         assert loaded.setdefault(plan.identity(), kernels) == kernels, case

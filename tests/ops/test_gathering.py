@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tilestore as ts
-from tests.ops.cases import Layout, in_64_bits, selected_shape
+from tests.ops.cases import Layout, in_64_bits, in_table_order, selected_shape
 from tilestore import reference
+from tilestore.ops import sorting
 from tilestore.testing import assert_guards_intact, assert_same_bits, guarded, strategies
 from tilestore_reference.dtypes import bfloat16, float8_e4m3fn, float8_e5m2
 
@@ -50,6 +51,51 @@ def test_ragged_rows_at_any_misalignment(backend, dtype, widths, data):
     with widths():
         result = backend.call(ts.gather, table, index, padding=padding)
     assert_same_bits(result, reference.gather(table, index, padding=padding), payloads=True)
+
+
+@pytest.mark.parametrize(
+    ("layout", "widths"),
+    [
+        (Layout(np.float16, (None, 16)), nullcontext),
+        (Layout(np.float16, (None, 67), index_dtype=np.int16, misalign=1), nullcontext),
+        (Layout(np.float32, (None, 5), bfloat16, steps=(2, -1)), in_64_bits),
+    ],
+    ids=["aligned", "ragged", "converting"],
+)
+@settings(max_examples=settings().max_examples // 5)
+@given(data=st.data())
+def test_the_order_of_the_table_gives_the_same_result(backend, layout, widths, data):
+    table, index, out = data.draw(layout.calls())
+    padding, seed = data.draw(strategies.scalars(out.dtype)), data.draw(strategies.schedules())
+    expected = reference.gather(table, index, padding=padding, dtype=out.dtype)
+    with in_table_order(), widths():
+        backend.call(ts.gather, table, index, padding=padding, out=out, seed=seed)
+    assert_same_bits(out, expected, payloads=out.dtype == table.dtype)
+    assert_guards_intact(out)
+
+
+@pytest.mark.parametrize("count", [4095, 4096, 4097, 13_000])
+@pytest.mark.parametrize("rows", [0, 1, 255, 256, 70_000])
+def test_several_tiles_of_indices_in_the_order_of_the_table(backend, count, rows):
+    table = guarded(np.arange(rows * 4, dtype=np.int32).reshape(rows, 4))
+    index = guarded(np.random.default_rng(0).integers(-1, rows + 2, count))
+    out = guarded(np.zeros((count, 4), np.int32))
+    with in_table_order():
+        backend.call(ts.gather, table, index, padding=-1, out=out)
+    assert_same_bits(out, reference.gather(table, index, padding=-1))
+    assert_guards_intact(out)
+
+
+@pytest.mark.parametrize("spread", ["uniform", "sorted", "zipf"])
+def test_only_indices_that_would_miss_the_cache_are_sorted(spread):
+    rng, table = np.random.default_rng(0), np.arange(10**5, dtype=np.int32)
+    weights = 1 / rng.permutation(table + 1) if spread == "zipf" else np.ones(len(table))
+    index = rng.choice(table, 8000, p=weights / weights.sum())
+    index = np.sort(index) if spread == "sorted" else index
+    with in_table_order(sorting.MOST_REPEATS), ts.simulated() as reports:
+        assert_same_bits(ts.gather(table, index, padding=0), index)
+    entries = reports[0].total("bytes", space="global", kind="store") // 8
+    assert entries == (2**13 if spread == "uniform" else 0)
 
 
 @settings(max_examples=settings().max_examples * 2)

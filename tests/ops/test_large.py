@@ -107,3 +107,14 @@ def test_running_out_of_scratch_changes_nothing():
     with pytest.raises(MemoryError, match=r"bytes of scratch.*nothing was changed"):
         ts.scatter_add(table, index, 1)
     assert not table.any()
+
+
+@pytest.mark.parametrize("spread", ["uniform", "sorted"])
+def test_a_gather_that_is_large_enough_to_sort(spread):
+    table = torch.randn(200_003, 64, device="cuda")
+    index = torch.randint(-5, len(table) + 5, (2**21 + 3,), device="cuda")
+    index = index.sort().values if spread == "sorted" else index
+    is_valid = (index >= 0) & (index < len(table))
+    expected = torch.where(is_valid[:, None], table[index * is_valid], 7)
+    for _ in range(12):  # the later ones are a graph
+        assert torch.equal(ts.gather(table, index, padding=7), expected)

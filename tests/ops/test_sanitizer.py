@@ -10,7 +10,7 @@ import pytest
 from numba import cuda
 
 import tilestore as ts
-from tests.ops.cases import STRATEGIES, forcing
+from tests.ops.cases import STRATEGIES, forcing, in_table_order
 from tilestore import reference
 from tilestore.testing import assert_same_bits
 
@@ -53,6 +53,8 @@ def run_every_kernel():
                     transposed = table.T.copy(), index, values.T.copy()
                     compare("scatter_add", *transposed, axis=1, skip_invalid=True)
         compare("gather", table, index % rows)
+        with in_table_order():
+            compare("gather", table, index, padding=1)
     print("all agree")
 
 

@@ -15,6 +15,11 @@ def shuffle(value: Value, lane: Value) -> Value:
     return ptx("shfl.sync.idx.b32", value.dtype, value, lane, WARP - 1, WHOLE_WARP, warp=True)
 
 
+def matching_lanes(value: Value) -> Value:
+    """The mask of the lanes that have this 32-bit `value`."""
+    return ptx("match.any.sync.b32", _MASK, value, WHOLE_WARP, warp=True)
+
+
 def sync_warp() -> None:
     """`cuda.syncwarp()`: order the lanes' accesses before this point with those after it."""
     ptx("bar.warp.sync", None, WHOLE_WARP, warp=True)

@@ -1,17 +1,24 @@
 """`gather`."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 import tilestore_reference as reference
-from tilestore.ops.indices import indices_of, literal
+from tilestore.ops.indices import Indices, indices_of, literal
 from tilestore.ops.loosening import loosen
 from tilestore.ops.moving import copy, move
-from tilestore.ops.rows import as_rows, flattened
+from tilestore.ops.rows import Rows, Section, as_rows, flattened
+from tilestore.ops.sorting import rough_order
 from tilestore.runtime.operation import Operation
 from tilestore.runtime.plan import Operand, Plan
 from tilestore_reference import array_rules as rules
+
+# Rows of a result are slow to write out of order unless they are long and fill cache lines.
+_ORDERED_FROM, _LINE = 256, 128
+_CACHED_BYTES = 24 << 20  # of a table, while the result streams through the cache
+_REPAYS_SORT = 256 << 20  # bytes read
 
 
 def gather(
@@ -61,9 +68,48 @@ def _plan(
     assert line is not None
     section, source, target = as_rows(table, line, axis)
     pattern = np.frombuffer(fill.tobytes() * (8 // dtype.itemsize), np.uint64)[0]
-    move(plan, "gather_rows", section, indices.length, source, target, indices, pattern)
+    _choose(plan, section, source, target, indices, pattern)
     if staging:
         copy(plan, staging, out)
+
+
+def _choose(
+    plan: Plan, section: Section, source: Rows, target: Rows, indices: Indices, padding: Any
+) -> None:
+    """Go in the order of the result, or in that of the table if the cache then saves enough."""
+
+    def directly(plan: Plan) -> None:
+        move(plan, "gather_rows", section, indices.length, source, target, indices, padding)
+
+    def in_order(plan: Plan) -> None:
+        order = rough_order(plan, indices)
+        route = indices, padding, order
+        move(plan, "gather_in_order", section, order.entries.length, source, target, *route)
+
+    if not _suits_any_order(section, target):
+        return directly(plan)
+    ordered = _ordering_pays(indices, section.width * source.start.dtype.itemsize)
+    chosen, other = (in_order, directly) if ordered else (directly, in_order)
+    plan.family = "either order"
+    chosen(plan)
+    plan.also_load(other)
+
+
+def _suits_any_order(section: Section, target: Rows) -> bool:
+    size = target.start.dtype.itemsize
+    row_bytes = section.width * size
+    is_whole = math.gcd(row_bytes, target.row_stride, target.start.misalignment) % _LINE == 0
+    is_contiguous = target.column_stride == size and not section.slabs
+    return is_whole and is_contiguous and row_bytes >= _ORDERED_FROM
+
+
+def _ordering_pays(indices: Indices, row_bytes: int) -> bool:
+    """Whether evenly spread indices would fetch about half of their rows from memory again."""
+    repeats = 1.5 * indices.rows <= indices.length < 2**32
+    is_large = (
+        indices.rows * row_bytes > _CACHED_BYTES and indices.length * row_bytes >= _REPAYS_SORT
+    )
+    return repeats and is_large
 
 
 _GATHER = Operation(

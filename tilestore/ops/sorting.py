@@ -1,4 +1,4 @@
-"""Sort a scatter's updates by row, keeping the updates of one row in their order."""
+"""Sort indices by the rows that they name."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,6 +17,8 @@ DIGIT_BITS = 8  # so that a block has one thread for each digit
 FAN_BITS, LEVELS = 3, 3  # blocks' digit counts are summed in a tree of this shape
 ENTRIES_PER_WARP = 4  # when comparing every pair
 ENTRIES_PER_THREAD = 8  # in a tile of the radix sort
+ROUGH_TILE = 16 * THREADS
+MOST_REPEATS = 4  # in a sample, where Zipf indices give about 30, and evenly spread ones none
 
 
 class Entries(NamedTuple):
@@ -26,6 +28,13 @@ class Entries(NamedTuple):
     length: Any
     shift: Any
     rows: Any
+
+
+class Order(NamedTuple):
+    """If `is_used[0]`, entries in about the order of their rows, some of them past the end."""
+
+    entries: Entries
+    is_used: Any
 
 
 class Digit(NamedTuple):
@@ -52,6 +61,20 @@ def sort(plan: Plan, indices: Indices) -> Entries:
         plan.also_load(partial(_by_comparing, indices=indices, shift=shift))
         return _by_digits(plan, indices, shift)
     return _by_comparing(plan, indices, shift)
+
+
+def rough_order(plan: Plan, indices: Indices) -> Order:
+    """Sort in one launch, unless a sample shows that the cache serves these indices as they are.
+
+    Each tile is sorted alone, by its highest digit, and the tiles are then interleaved. As far as
+    they all have the same spread of rows, that is as good as a sort. Lengths are below 2^32.
+    """
+    tiles = ceil_div(indices.length, ROUGH_TILE)
+    entries = _entries(plan, indices._replace(length=tiles * ROUGH_TILE), Fixed(32))
+    order = Order(entries, plan.scratch((1,), np.int32))
+    digit_shift = max(0, indices.rows.bit_length() - DIGIT_BITS)
+    launch(plan, "sort.order_roughly", tiles, indices, order, digit_shift, MOST_REPEATS)
+    return order
 
 
 def _by_comparing(plan: Plan, indices: Indices, shift: int) -> Entries:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from tilestore import device as td
-from tilestore.compiler.control import when
-from tilestore.compiler.values import Value, select
+from tilestore.compiler.control import branch, when
+from tilestore.compiler.values import Condition, Value, select
 from tilestore.device.words import regroup
 from tilestore.ops.indices import Indices
 from tilestore.ops.kernels.claims import claim_at, last_update
@@ -13,15 +13,16 @@ from tilestore.ops.kernels.indices import entry_at, position_of, row_at, row_of
 from tilestore.ops.kernels.ragged import RaggedCopy
 from tilestore.ops.kernels.tasks import Task
 from tilestore.ops.rows import Rows, Work
-from tilestore.ops.sorting import Entries
+from tilestore.ops.sorting import Entries, Order
 
 
 class Move(NamedTuple):
-    """A source row and a target row. If it is not `valid`, the target is padded or left alone."""
+    """A source row and a target row. If not `valid`, the target is `padded` or left alone."""
 
     source: Value
     target: Value
     valid: Value
+    padded: Condition = False
 
 
 def copy_rows(work: Work, ragged: bool, source: Rows, target: Rows) -> None:
@@ -36,9 +37,35 @@ def gather_rows(
 
     def route(item: Value, exists: Value) -> Move:
         row = row_at(indices, item, exists, once=True)
-        return Move(row, item, row < indices.rows)
+        return Move(row, item, row < indices.rows, exists)
 
     _move(work, ragged, source, target, route, padding, spares_source=True)
+
+
+def gather_in_order(
+    work: Work,
+    ragged: bool,
+    source: Rows,
+    target: Rows,
+    indices: Indices,
+    padding: Value,
+    order: Order,
+) -> None:
+    """The same, in the `order` of the table if that is used."""
+    entries = order.entries
+
+    def route(item: Value, exists: Value) -> Move:
+        entry = entry_at(entries, item)
+        row, position = row_of(entries, entry), position_of(entries, entry)
+        exists &= position < indices.length
+        return Move(row, position, exists & (row < indices.rows), exists)
+
+    copying, unpadded = (ragged, source, target), work._replace(items=indices.length)
+    branch(
+        order.is_used[0] != 0,
+        lambda: _move(work, *copying, route, padding, spares_source=True),
+        lambda: gather_rows(unpadded, *copying, indices, padding),
+    )
 
 
 def copy_winners(
@@ -94,7 +121,7 @@ def _move(
         yield
         finish = _start(task, ragged, source, target, move)
         yield
-        with when(move.valid if padding is None else exists):
+        with when(move.valid if padding is None else move.padded):
             finish(padding, spares_source)
 
     task.overlapped(turn)

@@ -1,26 +1,37 @@
-"""The kernels of the stable sort by row."""
+"""The kernels of the sorts by row."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import reduce
+from operator import add
 
 import numpy as np
 
 from tilestore import device as td
 from tilestore.compiler.control import Variable, branch, counting, when
-from tilestore.compiler.inline_ptx import barrier, special_register
-from tilestore.compiler.values import Condition, Value, constant, minimum, select
-from tilestore.compiler.warps import WARP, popcount, shuffle, sync_warp
+from tilestore.compiler.inline_ptx import any_in_block, barrier, special_register
+from tilestore.compiler.values import Condition, Value, cast, constant, minimum, select
+from tilestore.compiler.warps import WARP, matching_lanes, popcount, shuffle, sync_warp
 from tilestore.device.words import regroup
 from tilestore.ops.indices import Indices
 from tilestore.ops.kernels.indices import make_entry, row_at
 from tilestore.ops.kernels.tasks import block, block_start, thread
 from tilestore.ops.launching import THREADS
-from tilestore.ops.sorting import ENTRIES_PER_THREAD, ENTRIES_PER_WARP, FAN_BITS, Digit, Entries
+from tilestore.ops.sorting import (
+    ENTRIES_PER_THREAD,
+    ENTRIES_PER_WARP,
+    FAN_BITS,
+    ROUGH_TILE,
+    Digit,
+    Entries,
+    Order,
+)
 
 _COUNT = np.dtype(np.uint32)
 _ZERO = _COUNT.type(0)
 _WARPS = THREADS // WARP
 _TILE = THREADS * ENTRIES_PER_THREAD
+_SAMPLES = 4  # for each lane
 
 
 def place_by_comparing(indices: Indices, target: Entries) -> None:
@@ -110,6 +121,46 @@ def place_by_digit(source: Indices | Entries, target: Entries, digit: Digit) -> 
                 target.start[distances[_digit_of(entry, digit)] + offset.view(_COUNT)] = entry
 
 
+def order_roughly(indices: Indices, order: Order, digit_shift: Value, most_repeats: Value) -> None:
+    """Sort if the indices jump about and no row is popular. All blocks judge by the same ones."""
+
+    def misses_cache() -> Value:
+        gap = indices.length // (_SAMPLES * WARP)
+        positions = [gap * (_SAMPLES * _lane() + i) for i in range(_SAMPLES)]
+        rows = [row_at(indices, i) for i in positions]
+        following = row_at(indices, minimum(positions[0] + 1, indices.length - 1))
+        jumps = (rows[0] >> digit_shift != following >> digit_shift).astype(_COUNT)
+        repeats = reduce(add, (popcount(matching_lanes(row.astype(_COUNT))) - 1 for row in rows))
+        return (_warp_total(jumps) > WARP // 2) & (_warp_total(repeats) <= most_repeats)
+
+    is_used = any_in_block(branch(thread() < WARP, misses_cache, lambda: cast(False, bool)))
+    with when((block() == 0) & (thread() == 0)):
+        order.is_used[0] = is_used.astype(np.int32)
+    with when(is_used):
+        _interleave_tile(indices, order.entries, digit_shift)
+
+
+def _interleave_tile(indices: Indices, target: Entries, digit_shift: Value) -> None:
+    """Sort a tile by its rows' highest digit, and deal it out among the others in runs of 32."""
+    tile = td.address(td.shared(ROUGH_TILE, np.uint64))
+    places = td.address(td.shared(THREADS, _COUNT))
+    offsets = [first + thread() for first in range(0, ROUGH_TILE, THREADS)]
+    positions = [block_start(ROUGH_TILE, indices.length) + offset for offset in offsets]
+    rows = [row_at(indices, i, i < indices.length, once=True) for i in positions]
+    places[thread()] = 0
+    barrier()
+    ranks = [places.fetch_add(row >> digit_shift, 1, scope="block") for row in rows]
+    barrier()
+    places[thread()] = _total_before(places[thread()])
+    barrier()
+    for row, position, rank in zip(rows, positions, ranks, strict=True):
+        tile[places[row >> digit_shift] + rank] = make_entry(target, row, position)
+    barrier()
+    tiles = special_register("nctaid.x").astype(indices.length.dtype)
+    for offset in offsets:
+        target.start[(offset // WARP * tiles + block()) * WARP + _lane()] = tile[offset]
+
+
 def _first_place(digit: Digit) -> Value:
     """Where this block's first entry with this thread's digit goes."""
     fan, top = 1 << FAN_BITS, len(digit.counts) - 1
@@ -150,6 +201,10 @@ def _running_total(count: Value) -> Value:
     for distance in (1, 2, 4, 8, 16):
         count += select(_lane() >= distance, shuffle(count, _lane() - distance), _ZERO)
     return count
+
+
+def _warp_total(count: Value) -> Value:
+    return shuffle(_running_total(count), constant(WARP - 1, _COUNT))
 
 
 def _total_before(count: Value) -> Value:
