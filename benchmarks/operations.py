@@ -54,8 +54,9 @@ SWEEP = [
     *(Workload("float32", 1, spread, 2**20) for spread in ("uniform", "equal")),
     *(Workload(dtype, 768, "text", 2**16, 50_257) for dtype in ("bfloat16", "float32")),
     *(Workload("float32", 64, spread, 2**18, 2**16, axis=1) for spread in ("uniform", "zipf")),
+    Workload("float64", 944, "sorted", 2_040, 1_844, axis=1),
 ]
-DRAWN = drawn(120, seed=13)
+DRAWN = drawn(120, seed=17)
 OTHERS = [
     Workload("float16", 128),
     Workload("float32", 64, "zipf"),
@@ -67,6 +68,8 @@ SECTIONS = {
     "drawn": [("add", each) for each in DRAWN],
     "gather": [
         *(("gather", Workload(dtype, width, **sizes)) for dtype, width, sizes in SHAPES),
+        *(("gather", Workload("float16", 128, spread)) for spread in ("zipf", "sorted")),
+        ("gather", Workload("float32", 64, "uniform", 2**22, 2**19)),
         ("gather", Workload("bfloat16", 768, "text", 2**16, 50_257)),
         ("gather", Workload("float32", 75, "zipf", 10**6, 10**6)),
         ("gather", Workload("float32", 64, "uniform", 2**18, 2**16, axis=1)),

@@ -24,6 +24,7 @@ CASES = [
     ("add", Workload("float32", 1, "uniform", 10**7, 10**8)),
     ("max", Workload("float32", 1, "uniform", 2**22, 2**20)),
     ("max", Workload("float32", 87, "uniform", 122_658, 36_766)),
+    ("gather", Workload("float16", 128)),
     ("gather", Workload("float16", 127)),
     ("gather", Workload("float16", 50)),
     ("gather", Workload("float32", 3, **NARROW)),
