@@ -73,6 +73,7 @@ def test_a_float_max_pays_for_reading_first():
         (128, 2**16, 2**20, False),  # few rows are read twice
         (128, 2**21, 2**16, False),  # the table stays in the cache
         (8, 2**26, 2**24, False),  # the rows are too short
+        (2**21, 64, 8, False),  # the indices are too few
         (144, 2**21, 2**20, False),  # neighbours in the result share cache lines
     ],
 )
@@ -107,6 +108,10 @@ def test_scratch_follows_the_updates_to_a_huge_table(operation, width, count):
     plan = planned(operation, np.float16, width, count, 2**31)
     size = sum(array.size * array.dtype.itemsize for array in plan.temporaries)
     assert size <= count * (41 + 4.04 * pitch(width)) + 3e6
+
+
+def test_a_gather_of_huge_rows_loads_no_sort():
+    assert len(list(planned(_GATHER, np.float32, 2**30, 1, 2).launches())) == 1
 
 
 def test_too_many_updates_to_sort_are_refused():

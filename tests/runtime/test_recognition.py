@@ -54,7 +54,7 @@ def test_options_that_compare_equal_are_told_apart():
         assert str(ts.gather(table, index + 4, padding=padding)[0, 0].item()) == str(float(padding))
     ts.gather(table, index, axis=1)
     with pytest.raises(TypeError, match="axis"):
-        ts.gather(table, index, axis=1.0)
+        ts.gather(table, index, axis=True)
 
 
 @pytest.mark.gpu

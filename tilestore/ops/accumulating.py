@@ -17,6 +17,7 @@ _MOST_TURNS = 256  # which bounds the float32 sum that a thread carries along a 
 _SHORT_LIFE = 16  # turns, in which a block barely earns back its election
 _LONG_LIFE = 32  # turns, past which it earns back one of twice the samples
 _SPACED_FROM = 8  # threads to a row; fewer would split its sectors between too many atomics
+_FULL = 7 / 8  # of the elements that a row's threads have room for
 _LIVE_BYTES = 16 << 20  # of the slabs that are under way at once, so that they stay in the cache
 _COPIED_BYTES = 128 << 10  # the most that copies of a mirror take
 
@@ -104,7 +105,7 @@ class Accumulation:
         self._launch(plan, work, Shelter(True, copies), Band(0, rows), block, copies * size)
 
     def _vector_cut(self) -> Cut:
-        """16 bytes for each thread if one access takes them, and otherwise single elements.
+        """16 bytes for each thread if one access takes them and that pays, or else single elements.
 
         In a long row a thread takes several, spaced apart, which shares out the work on the index.
         """
@@ -113,7 +114,7 @@ class Accumulation:
         pieces = min(4, lanes)
         singles = self.section.cut(1, pieces if width > _SPACED_FROM * pieces else 1)
         # After a read the atomics are single anyway, and a warp's spaced ones touch fewer sectors.
-        fills_threads = singles.apart > 1 and 8 * width >= 7 * singles.threads.value * singles.held
+        fills_threads = singles.apart > 1 and width >= _FULL * singles.threads.value * singles.held
         if fills_threads and costs.reads_first(self.op, dtype):
             return singles
         is_aligned = self.target.lanes(pitch(width) if self.is_padded else width) == lanes

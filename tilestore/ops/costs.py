@@ -111,13 +111,17 @@ def reads_first(op: str | None, dtype: np.dtype) -> bool:
 
 def mirror_rows(section: Section, itemsize: int, machine: Machine) -> int:
     """The most rows that a mirror holds. Only with single columns does a block keep to a slab."""
-    room = min(_MIRROR_BYTES, machine.shared_bytes)
-    return 0 if section.slabs and section.width > 1 else room // (pitch(section.width) * itemsize)
+    row_bytes = pitch(section.width) * itemsize
+    return 0 if section.slabs and section.width > 1 else _mirror_room(machine) // row_bytes
+
+
+def _mirror_room(machine: Machine) -> int:
+    return min(_MIRROR_BYTES, machine.shared_bytes)
 
 
 def mirrors_abreast(indices: Indices, section: Section, size: int, machine: Machine) -> int:
     """How many mirrors of `size` bytes share a multiprocessor, and hide each other's waits."""
-    fitting = min(_MIRROR_BYTES, machine.shared_bytes) // size
+    fitting = _mirror_room(machine) // size
     waves = ceil_div(math.prod(section.slabs), machine.processors)
     most = _MOST_ABREAST if indices.length <= _SHORT_LINE else 1
     return 1 << max(1, min(most, fitting, waves)).bit_length() - 1

@@ -1,6 +1,5 @@
 """`gather`."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from tilestore_reference import array_rules as rules
 
 # Rows of a result are slow to write out of order unless they are long and fill cache lines.
 _ORDERED_FROM, _LINE = 256, 128
+_ORDERED_UP_TO = 16 << 10  # longer ones may be too few to fill a tile of the sort
 _CACHED_BYTES = 24 << 20  # of a table, while the result streams through the cache
 _REPAYS_SORT = 256 << 20  # bytes read
 
@@ -98,9 +98,9 @@ def _choose(
 def _suits_any_order(section: Section, target: Rows) -> bool:
     size = target.start.dtype.itemsize
     row_bytes = section.width * size
-    is_whole = math.gcd(row_bytes, target.row_stride, target.start.misalignment) % _LINE == 0
+    is_whole = row_bytes % _LINE == target.row_stride % _LINE == target.start.misalignment == 0
     is_contiguous = target.column_stride == size and not section.slabs
-    return is_whole and is_contiguous and row_bytes >= _ORDERED_FROM
+    return is_whole and is_contiguous and _ORDERED_FROM <= row_bytes <= _ORDERED_UP_TO
 
 
 def _ordering_pays(indices: Indices, row_bytes: int) -> bool:

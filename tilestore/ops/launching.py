@@ -66,7 +66,7 @@ def launch(
 ) -> None:
     """Add a launch of "module.function" in `kernels`. `bounds` is (threads, blocks per SM).
 
-    Blocks have that many threads, or else fewer `threads`, for which the kernel is the same.
+    `threads` gives the blocks fewer than that bound, with no need for another kernel.
     A caller that knows all that its kernel computes can choose the type of `integer` itself.
     """
     words: list[Any] = []

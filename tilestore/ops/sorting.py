@@ -18,7 +18,7 @@ FAN_BITS, LEVELS = 3, 3  # blocks' digit counts are summed in a tree of this sha
 ENTRIES_PER_WARP = 4  # when comparing every pair
 ENTRIES_PER_THREAD = 8  # in a tile of the radix sort
 ROUGH_TILE = 16 * THREADS
-MOST_REPEATS = 4  # in a sample, where Zipf indices give about 30, and evenly spread ones none
+MOST_REPEATS = 4  # in a sample, where Zipf indices give about 30, and even ones 2,000 / rows
 
 
 class Entries(NamedTuple):

@@ -41,9 +41,9 @@ class Cells:
                 memory.prefetch(cell.pointer)
 
     def read(self, exist: Condition = True) -> list[Value]:
-        """What the cells hold, while other threads may be updating them.
+        """What the cells hold, while other threads may be updating them; zeros unless they `exist`.
 
-        Each load has its own test: ptxas would put a branch round them all after other waits.
+        Testing each load lets ptxas predicate it. Behind one branch, they wait for earlier loads.
         """
         first, scope = self.addresses[0], self.scope
         if self.wanted is not None:

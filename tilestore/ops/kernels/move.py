@@ -17,12 +17,12 @@ from tilestore.ops.sorting import Entries, Order
 
 
 class Move(NamedTuple):
-    """A source row and a target row. If not `valid`, the target is `padded` or left alone."""
+    """A source row and a target row. A gather pads a target that `exists` if it is not `valid`."""
 
     source: Value
     target: Value
     valid: Value
-    padded: Condition = False
+    exists: Condition = False
 
 
 def copy_rows(work: Work, ragged: bool, source: Rows, target: Rows) -> None:
@@ -39,7 +39,7 @@ def gather_rows(
         row = row_at(indices, item, exists, once=True)
         return Move(row, item, row < indices.rows, exists)
 
-    _move(work, ragged, source, target, route, padding, spares_source=True)
+    _move(work, ragged, source, target, route, padding)
 
 
 def gather_in_order(
@@ -63,7 +63,7 @@ def gather_in_order(
     copying, unpadded = (ragged, source, target), work._replace(items=indices.length)
     branch(
         order.is_used[0] != 0,
-        lambda: _move(work, *copying, route, padding, spares_source=True),
+        lambda: _move(work, *copying, route, padding),
         lambda: gather_rows(unpadded, *copying, indices, padding),
     )
 
@@ -111,9 +111,8 @@ def _move(
     target: Rows,
     route: Callable[[Value, Value], Move],
     padding: Value | None = None,
-    spares_source: bool = False,
 ) -> None:
-    """With `spares_source` the caches evict the target first, and keep rows that are read again."""
+    """Only a gather has `padding`. The caches evict its target first, and so keep its table."""
     task = Task(work)
 
     def turn(item: Value, exists: Value) -> Iterator[None]:
@@ -121,8 +120,8 @@ def _move(
         yield
         finish = _start(task, ragged, source, target, move)
         yield
-        with when(move.valid if padding is None else move.padded):
-            finish(padding, spares_source)
+        with when(move.valid if padding is None else move.exists):
+            finish(padding, padding is not None)
 
     task.overlapped(turn)
 

@@ -122,7 +122,10 @@ def place_by_digit(source: Indices | Entries, target: Entries, digit: Digit) -> 
 
 
 def order_roughly(indices: Indices, order: Order, digit_shift: Value, most_repeats: Value) -> None:
-    """Sort if the indices jump about and no row is popular. All blocks judge by the same ones."""
+    """Sort, and set `is_used`, if the indices jump about and no row is popular.
+
+    All blocks judge by the same samples, so they agree.
+    """
 
     def misses_cache() -> Value:
         gap = indices.length // (_SAMPLES * WARP)
