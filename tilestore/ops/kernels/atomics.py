@@ -79,6 +79,7 @@ def accumulate(
             for row in rows:
                 with when(row < indices.rows):
                     destination.prefetch(row)
+        # These come first, or ptxas has them wait for the next indices.
         looks = [
             destination.look_at(row, row < indices.rows) if looks_ahead else [] for row in rows
         ]

@@ -121,24 +121,24 @@ def _move(
         finish = _start(task, ragged, source, target, move)
         yield
         with when(move.valid if padding is None else move.exists):
-            finish(padding, padding is not None)
+            finish(padding)
 
     task.overlapped(turn)
 
 
 def _start(
     task: Task, ragged: bool, source: Rows, target: Rows, move: Move
-) -> Callable[[Value | None, bool], None]:
+) -> Callable[[Value | None], None]:
     """Load a task's share of a row, and return the function that stores it."""
     if ragged:
         ends = task.row(source, move.source), task.row(target, move.target)
         return RaggedCopy(task, *ends, move.valid).finish
     loaded, dtype = task.load(source, move.source, move.valid), target.start.dtype
 
-    def finish(padding: Value | None, once: bool) -> None:
+    def finish(padding: Value | None) -> None:
         elements = loaded.elements(dtype)
         if padding is not None:
             elements = [select(move.valid, x, regroup([padding], dtype)[0]) for x in elements]
-        task.store(target, move.target, elements, once)
+        task.store(target, move.target, elements, once=padding is not None)
 
     return finish

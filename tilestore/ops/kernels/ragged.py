@@ -45,7 +45,7 @@ class RaggedCopy:
             [word] = branch(valid & (at < row_bytes), load, lambda: [constant(0, WORD)])
             self.edges.append((at, at < row_bytes, word))
 
-    def finish(self, padding: Value | None, once: bool) -> None:
+    def finish(self, padding: Value | None) -> None:
         """Store what was loaded, or `padding` (eight bytes of it) if the row is not valid."""
 
         def or_padding(word: Value, half: int = 0) -> Value:
@@ -59,4 +59,4 @@ class RaggedCopy:
         for at, exists, parts in [(*self.middle, words), *edges]:
             with when(exists):
                 cell = td.raw_address(self.target.offset(at.bits).pointer, parts[0].dtype)
-                write_piece(cell, parts, once)
+                write_piece(cell, parts, once=padding is not None)

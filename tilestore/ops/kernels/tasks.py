@@ -13,6 +13,7 @@ from tilestore.compiler.control import branch, targets, when
 from tilestore.compiler.inline_ptx import ptx, special_register
 from tilestore.compiler.values import Condition, Integer, Value, cast, constant, minimum, select
 from tilestore.device.conversion import convert_all
+from tilestore.device.memory import vector_suffix
 from tilestore.device.words import WORD, regroup, unsigned, zero_words
 from tilestore.ops.launching import THREADS, Divisor
 from tilestore.ops.rows import Rows, Work
@@ -181,7 +182,7 @@ def write_piece(address: td.Address, elements: Sequence[Value], once: bool = Fal
 
 def _evicted_first(size: int) -> str:
     """The qualifiers of a load or store of `size` bytes that the caches need not keep."""
-    return f"global.cs.v{size // 4}.u32" if size > 4 else f"global.cs.u{8 * size}"
+    return f"global.cs{vector_suffix(size // 4)}.u{8 * min(size, 4)}"
 
 
 def combine(op: str, a: Value, b: Value) -> Value:
