@@ -1,16 +1,15 @@
 """What the driver is given for a launch."""
 
-import ctypes
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from cuda.bindings import driver as cu
 
-from tilestore.compiler import host
-from tilestore.runtime import driver, launches
+from tilestore.runtime import launches
 from tilestore.runtime.lengths import Length
 from tilestore.runtime.plan import Kernel, Launch, Pointer
 
@@ -19,36 +18,9 @@ LAUNCH = Launch(Kernel("module:factory"), (2**31 - 1, 2, 3), (4, 5, 6), ARGUMENT
 KERNEL = 0x7F00_0000_1234
 
 
-@pytest.fixture
-def fake(monkeypatch):
-    """A driver that writes down each launch, and then answers with `status()`."""
-    fake = SimpleNamespace(launches=[], status=lambda: 0)
-    pointers = ctypes.POINTER(ctypes.POINTER(ctypes.c_int64))
-
-    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, pointers, ctypes.c_void_p)
-    def launch_kernel(address, kernel, parameters, extra):
-        status, config = fake.status(), cu.CUlaunchConfig(address)
-        sizes = [getattr(config, f"{kind}Dim{x}") for kind in ("grid", "block") for x in "XYZ"]
-        attributes = ctypes.c_void_p.from_address(address + 40).value  # config.attrs is blind to it
-        fake.launches.append(
-            SimpleNamespace(
-                call=(kernel, extra, *sizes, config.sharedMemBytes),
-                stream=int(config.hStream),
-                attributes=[cu.CUlaunchAttribute(attributes).id] * config.numAttrs,
-                parameters=[parameters[i][0] for i in range(5)],
-            )
-        )
-        return status
-
-    address = ctypes.cast(launch_kernel, ctypes.c_void_p).value
-    monkeypatch.setattr(driver, "entry_point", {"cuLaunchKernelEx": address}.get)
-    monkeypatch.setattr(host, "builtin", host.builtin.__wrapped__)
-    yield fake  # which keeps the callback alive
-
-
-def launcher(launch=LAUNCH, overlaps=True):
+def launcher(*given, overlaps=True):
     gpu = SimpleNamespace(overlaps_launches=overlaps, function=lambda _: cu.CUfunction(KERNEL))
-    return launches.launcher(gpu, launch, 3)
+    return launches.launcher(launches.record_of(gpu, given or [LAUNCH], 3))
 
 
 @pytest.mark.parametrize("overlaps", [False, True])
@@ -64,10 +36,12 @@ def test_the_driver_gets_the_launch_with_its_gaps_filled(fake, overlaps):
     assert first.attributes == [overlap] * overlaps
 
 
-def test_the_error_of_the_driver_is_raised(fake):
-    fake.status = lambda: int(cu.CUresult.CUDA_ERROR_INVALID_HANDLE)
+def test_launches_go_in_order_until_the_driver_reports_an_error(fake):
+    fake.status = iter([0, 0, int(cu.CUresult.CUDA_ERROR_INVALID_HANDLE), 0]).__next__
+    chain = [replace(LAUNCH, arguments=(i,) * (5 + i)) for i in range(4)]
     with pytest.raises(RuntimeError, match="CUDA_ERROR_INVALID_HANDLE"):
-        launcher()([0, 0, 0], 0)
+        launcher(*chain)([0, 0, 0], 0)
+    assert [launch.parameters for launch in fake.launches] == [[i] * 5 for i in range(3)]
 
 
 def test_a_stream_that_is_no_address_launches_nothing(fake):

@@ -1,11 +1,17 @@
 """A call on PyTorch tensors like those of an earlier one skips reading their attributes."""
 
+import itertools
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import tilestore as ts
+from tilestore.runtime.launches import record_of
+from tilestore.runtime.lengths import Length
+from tilestore.runtime.libraries import library_of
+from tilestore.runtime.plan import Kernel, Launch, Pointer
 from tilestore_reference.dtypes import ELEMENT_NAMES
 
 torch = pytest.importorskip("torch")
@@ -37,14 +43,76 @@ UNUSUAL = {
 }
 
 
-@pytest.fixture(scope="module")
-def glance():
+@pytest.fixture
+def shortcut(fake):
+    """Makes shortcuts for CPU tensors, whose programs have these attributes."""
     from torch.utils.dlpack import DLDeviceType
 
-    from tilestore.runtime.libraries.pytorch_glance import compile_glance
+    from tilestore.runtime.libraries.pytorch_shortcut import shortcut
 
-    compiled = compile_glance(DLDeviceType.kDLCPU)
-    return lambda arrays, options=(0, 0.5): compiled(arrays, options)
+    def make(**attributes):
+        def program(arrays, options):
+            likeness = object()
+            usual = {
+                "run": lambda *arguments: ("run", *arguments),
+                "queue": lambda arrays, addresses, stream: (likeness, addresses),
+                "gpu": SimpleNamespace(context=1),
+                "library": library_of(torch.Tensor),
+            }
+            rest = {"sole_record": None, "new_slots": [], "written": 0}
+            return SimpleNamespace(**usual | rest | attributes)
+
+        operation = SimpleNamespace(recent={}, program=program, run_any=lambda *_: None)
+        return shortcut(operation, DLDeviceType.kDLCPU)
+
+    return make
+
+
+@pytest.fixture
+def glance(shortcut):
+    """Gives a token of the call's likeness and its addresses, or None if it is declined."""
+    run = shortcut()
+    return lambda arrays, options=(0, 0.5): run(arrays, options, None)
+
+
+def launching(shortcut):
+    """A shortcut that changes its second array, with one launch."""
+    arguments = Pointer(0), Pointer(1, 4), 7, Length.above(9, -1), Length.above(9, -2)
+    gpu = SimpleNamespace(overlaps_launches=False, function=lambda _: 5)
+    record = record_of(gpu, [Launch(Kernel(""), (1, 1, 1), (1, 1, 1), arguments)], 4)
+    return shortcut(sole_record=record, new_slots=[11, 12], written=1)
+
+
+def test_a_call_that_only_launches_is_made_whole(fake, shortcut):
+    run = launching(shortcut)
+    for _ in range(2):
+        source, target = torch.zeros(4), torch.zeros(4)
+        assert run((source, target), (), None) is target
+        assert (source._version, target._version) == (0, 1)
+        parameters = [source.data_ptr(), target.data_ptr() + 4, 7, 12, 11]
+        assert [launch.parameters for launch in fake.launches] == [parameters]
+        fake.launches.clear()
+
+    fake.status = lambda: 1
+    with pytest.raises(RuntimeError, match="INVALID_VALUE"):
+        run((source, target), (), None)
+    assert target._version == 1
+
+
+@pytest.mark.parametrize(("context", "stream"), [(0, None), (2, None), (1, 0)])
+def test_another_context_or_a_named_stream_is_left_to_the_program(fake, shortcut, context, stream):
+    fake.context, tensors = context, (torch.zeros(4), torch.zeros(4))
+    addresses = [tensor.data_ptr() for tensor in tensors]
+    assert launching(shortcut)(tensors, (), stream) == ("run", tensors, addresses, stream)
+    assert not fake.launches
+
+
+def test_a_program_that_makes_no_array_has_changed_one(shortcut):
+    tensor = torch.zeros(4)
+    assert shortcut(queue=lambda *_: None)((tensor,), (), None) is tensor
+    assert tensor._version == 1
+    with pytest.raises(ZeroDivisionError):
+        shortcut(queue=lambda *_: 1 / 0)((tensor,), (), None)
 
 
 @pytest.mark.parametrize("name", CHANGES)
@@ -54,7 +122,8 @@ def test_tensors_are_alike_only_if_all_but_their_place_is_the_same(glance, name)
     assert addresses == [first.data_ptr(), second.data_ptr(), 0]
     assert glance((torch.ones(4, 4), torch.ones(4, 4), None))[0] == likeness
     others = glance((change(first), second, None)), glance((first, change(second), None))
-    assert len({likeness, others[0][0], others[1][0]}) == 3
+    assert (others[0] is None) == (name == "absence")
+    assert len({likeness, others[0] and others[0][0], others[1][0]}) == 3
 
 
 @pytest.mark.filterwarnings("ignore:.*(experimental|deprecated)")
@@ -121,12 +190,19 @@ def test_tensors_whose_ranges_meet_are_left_to_the_slow_way(glance, dtype):
     assert declined == [i for i in range(40) if glance((spaced, line[i : i + 1])) is None]
 
 
-def test_a_glance_keeps_nothing(glance):
-    tensors = torch.zeros(4), torch.zeros(4).to_sparse()
-    glance(tensors[:1]), glance(tensors)
+def test_a_shortcut_keeps_nothing(fake, shortcut):
+    tensors = torch.zeros(4), torch.zeros(4), torch.zeros(4).to_sparse()
+    runs = shortcut(), launching(shortcut), shortcut(queue=lambda *_: None)
+
+    def every_way():
+        for run, count, stream in itertools.product(runs, (2, 3), (None, 2**40)):
+            run(tensors[:count], ([0],), stream)
+        fake.launches.clear()
+
+    every_way()
     counts, blocks = list(map(sys.getrefcount, tensors)), sys.getallocatedblocks()
     for _ in range(1000):
-        glance(tensors[:1]), glance(tensors)
+        every_way()
     assert list(map(sys.getrefcount, tensors)) == counts
     assert sys.getallocatedblocks() < blocks + 100
 

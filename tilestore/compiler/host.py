@@ -6,7 +6,7 @@ Python object is a 64-bit `Value`, and the code must count its references as the
 
 import ctypes
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any
 
@@ -68,11 +68,30 @@ def new_reference(thing: object) -> Value:
     return call("Py_NewRef", borrowed(thing))
 
 
-def new_tuple(*items: Value) -> Value:
+def call_python(function: Value, *arguments: Value) -> Value:
+    """A new reference to what a Python callable returns, or 0 if it has raised."""
+    vector = Words.on_stack(len(arguments))
+    for place, argument in enumerate(arguments):
+        vector[place] = argument
+    return call("PyObject_Vectorcall", function, vector.address, len(arguments), 0)
+
+
+def release(*things: Value) -> None:
+    """Give up these references. One of 0 is ignored."""
+    for thing in things:
+        call("Py_DecRef", thing)
+
+
+def items(sequence: Value) -> Words:
+    """The objects in a tuple, borrowed."""
+    return Words(sequence + tuple.__basicsize__)
+
+
+def new_tuple(*things: Value) -> Value:
     """A tuple that takes over these references."""
-    made = call("PyTuple_New", len(items))
-    for place, item in enumerate(items):
-        call("PyTuple_SetItem", made, place, item)
+    made = call("PyTuple_New", len(things))
+    for place, thing in enumerate(things):
+        call("PyTuple_SetItem", made, place, thing)
     return made
 
 
@@ -93,17 +112,18 @@ def raise_if(condition: Condition) -> None:
 
 
 @cache
-def builtin(stage: Callable[..., Value]) -> Callable[..., Any]:
+def builtin(stage: Callable[..., Value], *constants: Hashable) -> Callable[..., Any]:
     """Compile a function of borrowed objects that returns a new reference, or 0 if it has raised.
 
-    The result checks nothing, not even the number of its arguments.
+    `stage` is first given the `constants`. The result checks nothing, not even the number of its
+    arguments.
     """
-    word, name = llvm_type(WORD), getattr(stage, "func", stage).__name__
+    word, name = llvm_type(WORD), stage.__name__
     function = ir.Function(ir.Module(), ir.FunctionType(word, [word] * 3), name)
     with emitting(Emitter(None, ir.IRBuilder(function.append_basic_block()))):
         given = Words(Value(function.args[1], WORD))
-        arguments = [given[i] for i in range(len(inspect.signature(stage).parameters))]
-        builder().ret(stage(*arguments).llvm)
+        count = len(inspect.signature(stage).parameters) - len(constants)
+        builder().ret(stage(*constants, *(given[i] for i in range(count))).llvm)
 
     definition = _MethodDef(name.encode(), _machine_code(function), _FASTCALL)
     _immortal.append(definition)

@@ -70,6 +70,14 @@ class Gpu:
                 self._functions[key] = function
         return self._functions[key]
 
+    def take(self, size: int, stream: int) -> int:
+        """The address of so many bytes from our pool, for work in `stream`."""
+        return int(checked(cu.cuMemAllocFromPoolAsync(size, self.pool, stream)))
+
+    def give_back(self, address: int, stream: int) -> None:
+        """Return them, once the work now in `stream` has finished."""
+        checked(cu.cuMemFreeAsync(address, stream))
+
     @cached_property
     def pool(self) -> Any:
         """Our stream-ordered pool. The default one returns its memory at every synchronize."""
@@ -134,11 +142,16 @@ def entry_point(name: str) -> int:
     return int(checked(cu.cuGetProcAddress(name.encode(), _API_VERSION, meaning)[:2]))
 
 
-def _is_current(context: Value) -> Value:
+def current_context() -> Value:
+    """In staged code, the handle of this thread's context."""
     current = host.Words.on_stack(1)
     current[0] = 0
     host.call(entry_point("cuCtxGetCurrent"), current.address)
-    return host.call("PyBool_FromLong", current[0] == host.call("PyLong_AsVoidPtr", context))
+    return current[0]
+
+
+def _is_current(context: Value) -> Value:
+    return host.call("PyBool_FromLong", current_context() == host.call("PyLong_AsVoidPtr", context))
 
 
 def device_of(address: int) -> int:

@@ -1,15 +1,12 @@
 """A plan loaded on one GPU: all that the calls which share it have in common."""
 
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
-from cuda.bindings import driver as cu
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import cast
 
 from tilestore.runtime import driver
-from tilestore.runtime.driver import checked
-from tilestore.runtime.launches import Step, launcher
-from tilestore.runtime.libraries.base import Layout, Library
+from tilestore.runtime.launches import Step, launcher, record_of
+from tilestore.runtime.libraries.base import Layout, Library, Pool
 from tilestore.runtime.plan import Inspect, Launch, Plan, aligned_size
 
 
@@ -39,30 +36,17 @@ class LoadedPlan:
             assert operand is not None
             self.scratch_offsets[operand.pointer.slot] = self.scratch_bytes
             self.scratch_bytes += aligned_size(operand)
-        self._make_scratch = None
-        if self.scratch_bytes and self.library.lends_scratch:
-            self._make_scratch = self.library.allocator(
-                gpu.ordinal, (self.scratch_bytes,), np.dtype("u1")
-            )
+        self.pool = self.library.pool(gpu.ordinal) or Pool(gpu.take, gpu.give_back, MemoryError)
         slot_count = len(plan.operands) + open_lengths
-        self.steps: list[Step | Inspect] = [
-            launcher(gpu, step, slot_count) if isinstance(step, Launch) else step
-            for step in plan.steps
-        ]
+        self.steps: list[Step | Inspect] = []
+        self.record = b""  # of the last launches that follow each other
+        for kind, steps in groupby(plan.steps, type):
+            if kind is Launch:
+                self.record = record_of(gpu, cast(Iterable[Launch], steps), slot_count)
+                self.steps.append(launcher(self.record))
+            else:
+                self.steps += cast(Iterable[Inspect], steps)
         if (identity := plan.identity()) not in gpu.with_alternatives:
             for launch in plan.launches():
                 gpu.function(launch)
             gpu.with_alternatives.add(identity)
-
-    def scratch(self, like: Any, stream: int) -> tuple[int, Any]:
-        """The address of new scratch, and its owner unless it is from our own pool."""
-        size = self.scratch_bytes
-        try:
-            if self._make_scratch:
-                return self._make_scratch(like, stream)
-            return int(checked(cu.cuMemAllocFromPoolAsync(size, self.gpu.pool, stream))), None
-        except MemoryError as error:
-            raise MemoryError(
-                f"this call needs {size:,} bytes of scratch, which GPU {self.gpu.ordinal} does not "
-                "have free; nothing was changed, so free some or split the call in parts"
-            ) from error

@@ -21,7 +21,7 @@ from tilestore_reference.array_rules import (
 from tilestore_reference.dtypes import element_type
 from tilestore_reference.targets import shared_limit, sm_number
 
-_MOST_PLANS = 4096
+MOST_PLANS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,21 +42,16 @@ class Operation:
     literal: Callable[[str, Any, np.dtype], np.ndarray] = lambda name, value, _: np.asarray(value)
     # Given the layouts and options, the layouts to plan for and what their `Length`s stand for.
     loosen: Callable[..., tuple[Sequence[Any], Sequence[Shape]]] = lambda layouts, _: (layouts, ())
-    recent: dict[Hashable, Any] = field(default_factory=dict)  # programs, by their calls' likeness
+    recent: dict[Hashable, Any] = field(default_factory=dict)  # what a shortcut has learnt
 
-    def run(self, arrays: tuple[Any, ...], options: tuple[Any, ...], stream: Any = None) -> Any:
-        """Make one call. On a GPU, every line here adds to a small call's time."""
-        if not (glance := library_of(type(arrays[0])).glance(arrays, options)):
-            return self._run_unrecognised(arrays, options, stream)
-        likeness, addresses = glance
-        if not (program := self.recent.get(likeness)):
-            program = _prepare(self, pickle.dumps(options), *_views(arrays)[1])
-            if len(self.recent) >= _MOST_PLANS:
-                self.recent.clear()
-            self.recent[likeness] = program
-        return program.run(arrays, addresses, stream)
+    def run(self, arrays: tuple[Any, ...], options: tuple[Any, ...], stream: Any) -> Any:
+        """Make one call. Once a library offers a shortcut, that takes this method's place."""
+        if shortcut := library_of(type(arrays[0])).shortcut(self, arrays[0]):
+            vars(self)["run"] = shortcut
+        return self.run_any(arrays, options, stream)
 
-    def _run_unrecognised(self, arrays: Sequence[Any], options: Any, stream: Any) -> Any:
+    def run_any(self, arrays: Sequence[Any], options: Any, stream: Any) -> Any:
+        """Make a call of any kind, with every check."""
         addresses, layouts = _views(arrays)
         if layouts[0] is None or layouts[0][1] == HOST or addresses[0] is None:
             return self._on_host(arrays, layouts, options, stream)
@@ -65,6 +60,10 @@ class Operation:
         program = _prepare(self, pickle.dumps(options), *layouts)
         program.overlaps.check(addresses)
         return program.run(arrays, addresses, stream)
+
+    def program(self, arrays: Sequence[Any], options: Any) -> Any:
+        """The program for arrays that are all on a GPU."""
+        return _prepare(self, pickle.dumps(options), *_views(arrays)[1])
 
     def plan(self, layouts: Sequence[Layout | None], options: Any, machine: Machine) -> Plan:
         """Check a call on arrays of these layouts, and write down its steps."""
@@ -191,7 +190,7 @@ def _views(arrays: Sequence[Any]) -> tuple[list[Any], list[Any]]:
     return addresses, layouts
 
 
-@lru_cache(maxsize=_MOST_PLANS)
+@lru_cache(maxsize=MOST_PLANS)
 def _prepare(operation: Operation, options: bytes, *views: Any) -> Any:
     """The program for a call on a GPU."""
     operation._check_together([view and view[1] for view in views])
@@ -203,7 +202,7 @@ def _prepare(operation: Operation, options: bytes, *views: Any) -> Any:
     return _load(operation, options, len(true_shapes), *loose)(layouts, true_shapes)
 
 
-@lru_cache(maxsize=_MOST_PLANS)
+@lru_cache(maxsize=MOST_PLANS)
 def _load(operation: Operation, options: bytes, open_lengths: int, *layouts: Any) -> Any:
     """The maker of programs for the calls that share a plan.
 

@@ -7,10 +7,8 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from cuda.bindings import driver as cu
 
 from tilestore.runtime import driver
-from tilestore.runtime.driver import checked
 from tilestore.runtime.launches import Step
 from tilestore.runtime.lengths import Shape, true_shape
 from tilestore.runtime.libraries.base import Layout
@@ -50,6 +48,12 @@ class Program:
         arrays = {slot: _as_given(planned[slot], self.layouts[slot]) for slot in slots}
         return Overlaps(self.names, arrays, self.written)
 
+    @property
+    def sole_record(self) -> bytes | None:
+        """The record of the launches, if they are all that `queue` does."""
+        loaded = self.loaded
+        return None if loaded.waits or loaded.scratch_bytes or self.make_result else loaded.record
+
     def run(self, arrays: Sequence[Any], addresses: list[int], stream: Any) -> Any:
         """Queue the plan, and return its new array or else the one that it changes."""
         if not self.gpu.is_current():
@@ -57,7 +61,7 @@ class Program:
                 return self.run(arrays, addresses, stream)
         if stream is None and self.loaded.self_ordering:
             stream = self.library.stream(arrays[0], self.gpu.ordinal)
-            result = self._queue(arrays, addresses, stream)
+            result = self.queue(arrays, addresses, stream)
         else:
             result = self._queue_in_order(arrays, addresses, stream)
         if result is None:
@@ -76,7 +80,7 @@ class Program:
         for other in others:
             driver.order(other, chosen)
         with nullcontext() if chosen == own[0] else self.library.using(chosen, device):
-            result = self._queue(arrays, addresses, chosen)
+            result = self.queue(arrays, addresses, chosen)
         if stream is None:
             for other in others:
                 driver.order(chosen, other)
@@ -84,7 +88,8 @@ class Program:
             self.gpu.keep_until_done(chosen, [arrays, addresses, result])
         return None if result is None else self.library.publish(result, chosen)
 
-    def _queue(self, arrays: Sequence[Any], addresses: list[int], stream: int) -> Any:
+    def queue(self, arrays: Sequence[Any], addresses: list[int], stream: int) -> Any:
+        """Put the steps in a stream of the current device, and return the new array if any."""
         loaded = self.loaded
         if loaded.waits and driver.is_capturing(stream):
             raise RuntimeError(
@@ -99,7 +104,14 @@ class Program:
                 step(slots, stream)
             return result
 
-        start, owner = loaded.scratch(arrays[0], stream)
+        try:
+            start = loaded.pool.take(loaded.scratch_bytes, stream)
+        except loaded.pool.exhausted as error:
+            raise MemoryError(
+                f"this call needs {loaded.scratch_bytes:,} bytes of scratch, which GPU "
+                f"{self.gpu.ordinal} does not have free; nothing was changed, so free some or "
+                "split the call in parts"
+            ) from error
         try:
             for slot, offset in loaded.scratch_offsets.items():
                 slots[slot] = start + offset
@@ -108,8 +120,7 @@ class Program:
             for step in self.steps:
                 step(slots, stream)
         finally:
-            if owner is None:
-                checked(cu.cuMemFreeAsync(start, stream))
+            loaded.pool.give_back(start, stream)
         return result
 
 

@@ -1,6 +1,6 @@
 """What the runtime needs from an array library, and the libraries that live on the host."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -30,11 +30,16 @@ class Layout(NamedTuple):
 
 type View = tuple[Any, Any]  # an array's address and its Layout
 
-# What calls have in common only if their layouts and options are the same, and their addresses.
-type Glance = tuple[Hashable, list[int]]
-
 # Given an array of the library and a stream, makes a new array; returns its address and itself.
 type Allocator = Callable[[Any, int], tuple[int, Any]]
+
+
+class Pool(NamedTuple):
+    """Scratch memory in the order of a stream, which both functions take last."""
+
+    take: Callable[[int, int], int]  # so many bytes, and return their address
+    give_back: Callable[[int, int], None]
+    exhausted: type[Exception]
 
 
 class Library:
@@ -42,15 +47,13 @@ class Library:
 
     # Whether memory that is freed on the library's current stream is safe until that catches up.
     frees_in_stream_order = False
-    # Whether scratch should come from the library's pool, which must then be safe in a graph.
-    lends_scratch = False
 
     def view(self, array: Any) -> View:
         """Describe `array` without copying it."""
         raise NotImplementedError
 
-    def glance(self, arrays: tuple[Any, ...], options: tuple[Any, ...]) -> Glance | None:
-        """A quick look at a call on a GPU whose arrays lie apart, if this library has a way."""
+    def shortcut(self, operation: Any, first: Any) -> Callable[..., Any] | None:
+        """A quicker `operation.run`, if this library has one for calls that begin with `first`."""
 
     def to_numpy(self, array: Any) -> Any:
         """A host array as a NumPy array on the same memory."""
@@ -71,6 +74,9 @@ class Library:
     def allocator(self, device: int, shape: tuple[int, ...], dtype: np.dtype) -> Allocator:
         """A maker of contiguous arrays, called while `device` is current."""
         raise NotImplementedError
+
+    def pool(self, device: int) -> Pool | None:
+        """The library's own, if scratch should come from there. It must be safe in a graph."""
 
     def publish(self, result: Any, stream: int) -> Any:
         """What to return for an array from `allocator` that work in `stream` is filling."""

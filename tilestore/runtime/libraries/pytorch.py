@@ -1,5 +1,6 @@
-"""PyTorch tensors, read through their attributes unless a glance recognises the call."""
+"""PyTorch tensors, read through their attributes unless the shortcut recognises the call."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils.dlpack import DLDeviceType
 
-from tilestore.runtime.libraries.base import Allocator, Glance, Library, View
+from tilestore.runtime.libraries.base import Allocator, Library, Pool, View
 from tilestore.runtime.plan import dense_strides
 from tilestore_reference.dtypes import element_type
 
@@ -18,7 +19,6 @@ class PyTorch(Library):
     """Tensors on the CPU or a CUDA device."""
 
     frees_in_stream_order = True
-    lends_scratch = True  # its pool may be holding all the free memory that there is
 
     def view(self, tensor: Any) -> View:
         # Looking at the level first keeps the usual call from paying for unpack_dual.
@@ -48,14 +48,12 @@ class PyTorch(Library):
             True,
         )
 
-    def glance(self, arrays: tuple[Any, ...], options: tuple[Any, ...]) -> Glance | None:
-        """Machine code takes this method's place at the first call on a GPU."""
-        if not arrays[0].is_cuda:
+    def shortcut(self, operation: Any, first: Any) -> Callable[..., Any] | None:
+        if not first.is_cuda:
             return None
-        from tilestore.runtime.libraries.pytorch_glance import compile_glance
+        from tilestore.runtime.libraries.pytorch_shortcut import shortcut
 
-        vars(self)["glance"] = compile_glance(DLDeviceType.kDLCUDA)
-        return self.glance(arrays, options)
+        return shortcut(operation, DLDeviceType.kDLCUDA)
 
     def to_numpy(self, tensor: Any) -> np.ndarray:
         dtype = element_type(tensor.dtype, "a tensor's dtype")
@@ -89,6 +87,19 @@ class PyTorch(Library):
             return tensor.data_ptr(), tensor
 
         return allocate
+
+    def pool(self, device: int) -> Pool:
+        """PyTorch's may be holding all the free memory that there is."""
+
+        def take(size: int, stream: int) -> int:
+            return torch.cuda.caching_allocator_alloc(size, device, stream)
+
+        def give_back(address: int, stream: int) -> None:
+            torch._C._cuda_cudaCachingAllocator_raw_delete(address)
+
+        is_only = torch.cuda.device_count() == 1  # naming a device takes several times as long
+        quickest = torch._C._cuda_cudaCachingAllocator_raw_alloc if is_only else take
+        return Pool(quickest, give_back, torch.OutOfMemoryError)
 
     mark_changed = staticmethod(torch._C._increment_version)
 

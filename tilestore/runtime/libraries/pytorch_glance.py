@@ -10,119 +10,130 @@ import sys
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
 from operator import or_
-from typing import Any
 
+import numpy as np
 import torch
 from torch.autograd import forward_ad
 
 from tilestore.compiler import host
 from tilestore.compiler.control import Variable, branch, counting, when
-from tilestore.compiler.host import INT, WORD, Words, borrowed, call
-from tilestore.compiler.values import Condition, Integer, Value, cast, constant, select
-from tilestore.runtime.libraries.base import Glance
+from tilestore.compiler.host import INT, WORD, Words, borrowed, call, call_python
+from tilestore.compiler.values import Integer, Value, cast, constant, select
 from tilestore.runtime.libraries.dlpack import DLTensor, opened
 
-_PLAIN = torch.Tensor, torch.nn.Parameter  # a subclass may redefine its attributes
-_SIMPLE = int, bool, str, type(None)
 _MOST_ARRAYS, _MOST_AXES, _MOST_OPTIONS = 4, 16, 8
+_PLAIN = torch.Tensor, torch.nn.Parameter  # a subclass may redefine its attributes
+_SIMPLE = int, bool, float, str, type(None)
 
 # The words of a DLTensor in which these fields lie.
 _DATA, _DEVICE, _RANK_AND_DTYPE, _SHAPE, _STRIDES, _BYTE_OFFSET = (
     getattr(DLTensor, field).offset // WORD.itemsize
     for field in ("data", "device_type", "rank", "shape", "strides", "byte_offset")
 )
-_BITS_SHIFT = 8 * (DLTensor.bits.offset - DLTensor.rank.offset)
-_DESCRIBE = 5  # the word of DLPackExchangeAPI that holds dltensor_from_py_object_no_sync
+_SIGNED = 0  # DLPack's code for such integers
+# The words of DLPackExchangeAPI that hold dltensor_from_py_object_no_sync and current_work_stream.
+_DESCRIBE, _CURRENT_STREAM = 5, 6
 
 
-def compile_glance(device_type: int) -> Callable[..., Glance | None]:
-    """`Library.glance`, for tensors on a kind of device."""
-    return host.builtin(partial(_glance, device_type))
+class Glance:
+    """Staged code that leaves the arrays' addresses in `starts`, unless it leaves by `decline_if`.
 
+    The `key` is a new reference. Calls have equal ones only if their layouts and options are alike.
+    """
 
-def _glance(device_type: int, arrays: Value, options: Value) -> Value:
-    count, zero = _length(arrays, _MOST_ARRAYS), constant(0, WORD)
-    _decline_if(_attribute(borrowed(forward_ad), "_current_level") != borrowed(-1))
-    starts, ends = Words.on_stack(_MOST_ARRAYS), Words.on_stack(_MOST_ARRAYS)
-    likeness = _Likeness()
-    with counting(zero, count) as slot:
-        array = call("PyTuple_GetItem", arrays, slot)
-        starts[slot] = ends[slot] = 0
-        with when(array != borrowed(None)):
-            view = _view(array)
-            _decline_if(view[_DEVICE].astype(INT) != device_type)
-            starts[slot] = view[_DATA] + view[_BYTE_OFFSET]
-            ends[slot] = starts[slot] + likeness.append_layout(array, view)
-            with counting(zero, slot) as other:
-                _decline_if((starts[slot] < ends[other]) & (starts[other] < ends[slot]))
-        likeness.append(select(array == borrowed(None), -1, starts[slot] & 15))
+    def __init__(
+        self, device_type: int, arrays: Value, options: Value, starts: Words, decline_if: Callable
+    ) -> None:
+        self._decline_if, self._device_type = decline_if, device_type
+        self._likeness = Words.on_stack(_MOST_ARRAYS * (4 + 2 * _MOST_AXES) + 2 * _MOST_OPTIONS)
+        self._length = Variable(zero := constant(0, WORD))
+        self.count, ends = self._size(arrays, _MOST_ARRAYS), Words.on_stack(_MOST_ARRAYS)
+        with counting(zero, self.count) as slot:
+            array = host.items(arrays)[slot]
+            starts[slot] = ends[slot] = 0
+            with when((array != borrowed(None)) | (slot == 0)):
+                view = self._view(array)
+                starts[slot] = view[_DATA] + view[_BYTE_OFFSET]
+                ends[slot] = starts[slot] + self._note_layout(array, view)
+                with counting(zero, slot) as other:
+                    decline_if((starts[slot] < ends[other]) & (starts[other] < ends[slot]))
+            self._note(select(array == borrowed(None), -1, starts[slot] & 15))
+        decline_if(_attribute(borrowed(forward_ad), "_current_level") != borrowed(-1))
+        options_key = self._options_key(options)
+        size = self._length.value * WORD.itemsize
+        likeness = call("PyBytes_FromStringAndSize", self._likeness.address, size)
+        self.key = host.new_tuple(likeness, options_key)
 
-    key = _options_key(options, likeness)
-    addresses = call("PyList_New", count)
-    with counting(zero, count) as slot:
-        call("PyList_SetItem", addresses, slot, call("PyLong_FromVoidPtr", starts[slot]))
-    return host.new_tuple(host.new_tuple(likeness.as_bytes(), key), addresses)
+    def current_stream(self) -> Value:
+        """The handle of PyTorch's stream on the device of the first array."""
+        stream, device = Words.on_stack(1), self._likeness[0] >> 32
+        stream[0] = 0
+        call(_exchange(_CURRENT_STREAM), self._device_type, device, stream.address)
+        return stream[0]
 
+    def _view(self, tensor: Value) -> Words:
+        """The DLTensor of a plain tensor that holds its own values, and wants no gradients."""
+        decline_if = self._decline_if
+        decline_if(~_is_among(host.type_of(tensor), _PLAIN))
+        view = Words.on_stack(ctypes.sizeof(DLTensor) // WORD.itemsize)
+        has_failed = call(_exchange(_DESCRIBE), tensor, view.address, result=INT) != 0
+        with when(has_failed):
+            call("PyErr_Clear")
+        decline_if(has_failed)
+        decline_if((view[_DATA] == 0) | (view[_DEVICE].astype(INT) != self._device_type))
+        # An integer has no gradient, and only parts of complex numbers are negated lazily.
+        with when(_byte(view, "code") != _SIGNED):
+            decline_if(_answer(torch.Tensor.is_neg, tensor) != borrowed(False))
+            with when(_attribute(tensor, "requires_grad") != borrowed(False)):
+                decline_if(_answer(torch.is_grad_enabled) != borrowed(False))
+        return view
 
-def _options_key(options: Value, likeness: _Likeness) -> Value:
-    """The options, or else their pickle: it is slow, but takes lists and tells 0.0 from -0.0."""
-    count, are_simple = _length(options, _MOST_OPTIONS), Variable(cast(True, bool))
-    with counting(constant(0, WORD), count) as place:
-        kind = host.type_of(call("PyTuple_GetItem", options, place))
-        likeness.append(kind)  # since True equals 1
-        are_simple.value &= _is_among(kind, _SIMPLE)
-    pickled = partial(call, "PyObject_CallOneArg", borrowed(pickle.dumps), options)
-    key = branch(are_simple.value, partial(call, "Py_NewRef", options), pickled)
-    host.raise_if(key == 0)
-    return key
-
-
-def _view(tensor: Value) -> Words:
-    """The DLTensor of a plain tensor that holds its own values, and wants no gradients."""
-    _decline_if(~_is_among(host.type_of(tensor), _PLAIN))
-    _decline_if(_answer(torch.Tensor.is_neg, tensor) != borrowed(False))
-    with when(_attribute(tensor, "requires_grad") != borrowed(False)):
-        _decline_if(_answer(torch.is_grad_enabled) != borrowed(False))
-    view = Words.on_stack(ctypes.sizeof(DLTensor) // WORD.itemsize)
-    has_failed = call(_describer(), tensor, view.address, result=INT) != 0
-    with when(has_failed):
-        call("PyErr_Clear")
-    _decline_if(has_failed)
-    _decline_if(view[_DATA] == 0)
-    return view
-
-
-class _Likeness:
-    """Words that tell calls apart."""
-
-    def __init__(self) -> None:
-        self.words = Words.on_stack(_MOST_ARRAYS * (4 + 2 * _MOST_AXES) + _MOST_OPTIONS)
-        self.length = Variable(constant(0, WORD))
-
-    def append(self, word: Integer) -> None:
-        self.words[self.length.value] = word
-        self.length.value += 1
-
-    def append_layout(self, tensor: Value, view: Words) -> Value:
+    def _note_layout(self, tensor: Value, view: Words) -> Value:
         """Returns how many bytes the tensor spans. PyTorch has no negative strides."""
-        rank = view[_RANK_AND_DTYPE].astype(INT)
-        itemsize = (view[_RANK_AND_DTYPE] >> _BITS_SHIFT & 255) >> 3
-        _decline_if(rank > _MOST_AXES)
-        self.append(view[_DEVICE])
-        self.append(view[_RANK_AND_DTYPE])
+        rank, itemsize = view[_RANK_AND_DTYPE].astype(INT), _byte(view, "bits") >> 3
+        self._decline_if(rank > _MOST_AXES)
+        self._note(view[_DEVICE])
+        self._note(view[_RANK_AND_DTYPE])
         with when(itemsize <= 1):  # DLPack is told that torch.int4, and its kin, are int8
-            self.append(_attribute(tensor, "dtype"))
+            self._note(_attribute(tensor, "dtype"))
         span = Variable(itemsize)
         with counting(constant(0, INT), rank) as axis:
             extent, stride = (Words(view[field])[axis] for field in (_SHAPE, _STRIDES))
-            self.append(extent)
-            self.append(stride)
+            self._note(extent)
+            self._note(stride)
             span.value += (extent - 1) * stride * itemsize
         return span.value
 
-    def as_bytes(self) -> Value:
-        size = self.length.value * WORD.itemsize
-        return call("PyBytes_FromStringAndSize", self.words.address, size)
+    def _options_key(self, options: Value) -> Value:
+        """The options, or else their pickle, which is slow but takes anything."""
+        count, are_simple = self._size(options, _MOST_OPTIONS), Variable(cast(True, bool))
+        with counting(constant(0, WORD), count) as place:
+            option = host.items(options)[place]
+            self._note(kind := host.type_of(option))  # since True equals 1
+            are_simple.value &= _is_among(kind, _SIMPLE)
+            with when(kind == borrowed(float)):  # 0.0 equals -0.0, and a NaN not even itself
+                number = call("PyFloat_AsDouble", option, result=np.dtype(float))
+                self._note(number.view(WORD))
+                are_simple.value &= number == number
+        pickled = partial(call_python, borrowed(pickle.dumps), options)
+        key = branch(are_simple.value, partial(call, "Py_NewRef", options), pickled)
+        host.raise_if(key == 0)
+        return key
+
+    def _note(self, word: Integer) -> None:
+        self._likeness[self._length.value] = word
+        self._length.value += 1
+
+    def _size(self, items: Value, most: int) -> Value:
+        size = call("PyTuple_Size", items)
+        host.raise_if(size < 0)
+        self._decline_if(size > most)
+        return size
+
+
+def _byte(view: Words, field: str) -> Value:
+    word, byte = divmod(getattr(DLTensor, field).offset, WORD.itemsize)
+    return view[word] >> 8 * byte & 255
 
 
 def _is_among(thing: Value, choices: Iterable[object]) -> Value:
@@ -133,33 +144,20 @@ def _attribute(owner: Value, name: str) -> Value:
     return _identity(call("PyObject_GetAttr", owner, borrowed(sys.intern(name))))
 
 
-def _answer(function: Callable[..., Any], argument: Value | None = None) -> Value:
-    if argument is None:
-        return _identity(call("PyObject_CallNoArgs", borrowed(function)))
-    return _identity(call("PyObject_CallOneArg", borrowed(function), argument))
+def _answer(function: object, *arguments: Value) -> Value:
+    return _identity(call_python(borrowed(function), *arguments))
 
 
 def _identity(result: Value) -> Value:
     """Let go of a call's result, which is then good only to tell which lasting object it was."""
     host.raise_if(result == 0)
-    call("Py_DecRef", result)
+    host.release(result)
     return result
 
 
-def _decline_if(condition: Condition) -> None:
-    host.return_if(condition, partial(host.new_reference, None))
-
-
-def _length(items: Value, most: int) -> Value:
-    length = call("PyTuple_Size", items)
-    host.raise_if(length < 0)
-    _decline_if(length > most)
-    return length
-
-
-def _describer() -> int:
+def _exchange(word: int) -> int:
     address = opened(torch.Tensor.__dlpack_c_exchange_api__, b"dlpack_exchange_api")
     api = ctypes.cast(address, ctypes.POINTER(ctypes.c_uint64))
     if (major := api[0] & 0xFFFFFFFF) != 1:
         raise ImportError(f"this PyTorch speaks DLPack {major}, not 1; upgrade tilestore")
-    return api[_DESCRIBE]
+    return api[word]

@@ -1,0 +1,44 @@
+"""A stand-in for the driver, for the machine code that calls it."""
+
+import ctypes
+from types import SimpleNamespace
+
+import pytest
+from cuda.bindings import driver as cu
+
+from tilestore.compiler import host
+from tilestore.runtime import driver
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    """A driver that writes down each launch, and then answers with `status()`."""
+    fake = SimpleNamespace(launches=[], status=lambda: 0, context=1)
+    pointers = ctypes.POINTER(ctypes.POINTER(ctypes.c_int64))
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, pointers, ctypes.c_void_p)
+    def launch_kernel(address, kernel, parameters, extra):
+        status, config = fake.status(), cu.CUlaunchConfig(address)
+        sizes = [getattr(config, f"{kind}Dim{x}") for kind in ("grid", "block") for x in "XYZ"]
+        attributes = ctypes.c_void_p.from_address(address + 40).value  # config.attrs is blind to it
+        fake.launches.append(
+            SimpleNamespace(
+                call=(kernel, extra, *sizes, config.sharedMemBytes),
+                stream=int(config.hStream),
+                attributes=[cu.CUlaunchAttribute(attributes).id] * config.numAttrs,
+                parameters=[parameters[i][0] for i in range(5)],
+            )
+        )
+        return status
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_int64))
+    def get_context(context):
+        context[0] = fake.context
+        return 0
+
+    calls = {"cuLaunchKernelEx": launch_kernel, "cuCtxGetCurrent": get_context}
+    monkeypatch.setattr(
+        driver, "entry_point", lambda name: ctypes.cast(calls[name], ctypes.c_void_p).value
+    )
+    monkeypatch.setattr(host, "builtin", host.builtin.__wrapped__)
+    return fake
