@@ -8,6 +8,7 @@ import math
 from typing import Any, NamedTuple
 
 from tilestore.ops.launching import LARGE_BLOCK, Divisor, Fixed, ceil_div, launch
+from tilestore.ops.rows import Cut
 from tilestore.ops.updates import Updates
 from tilestore.runtime.plan import Machine, Plan
 
@@ -19,6 +20,7 @@ _ROWS_EACH = SLOTS_EACH / 2  # that a part is expected to name, for each thread
 _FEW = 4096  # updates
 _LONGEST_CHUNK = 1024  # so that no float32 sum has over 4,096 terms
 _NARROWEST_STRIP = 4  # threads
+_STEP_BYTES, _WIDEST_STEP = 64, 16  # wider strips would leave a popular row to few blocks
 _MOST_STRIPS = 24  # each groups the same updates again
 
 
@@ -39,7 +41,7 @@ def suits(updates: Updates, machine: Machine) -> bool:
 
 def reduce(plan: Plan, updates: Updates) -> None:
     """Reduce each row's updates, in no fixed order. With no `op`, keep the last."""
-    work = updates.section.work(updates.widest_cut, 1, Fixed(1))  # as if for a single update
+    work = updates.section.work(_cut(updates), 1, Fixed(1))  # as if for a single update
     shares = shares_of(updates, plan.machine.processors)
     arrays = updates.indices, updates.values, updates.table
     arguments = work, shares, updates.op, updates.accumulator.name, *arrays
@@ -55,18 +57,35 @@ def block_of(updates: Updates) -> int:
 
 def shares_of(updates: Updates, processors: int) -> Shares:
     """As many blocks as the GPU runs at once, with as many strips as leave enough parts."""
-    across = math.prod(updates.section.slabs) * updates.widest_cut.threads.value
+    across = math.prod(updates.section.slabs) * _cut(updates).threads.value
     named = int(min(updates.count, updates.rows))  # no Length, since the grid depends on it
     block = block_of(updates)
     fewest_parts = math.ceil(named / (_ROWS_EACH * block))
     wanted = max(1, min(processors // fewest_parts, _MOST_STRIPS))
     widest = block // ceil_div(updates.count, _LONGEST_CHUNK)
-    strips = ceil_div(across, min(max(ceil_div(across, wanted), _NARROWEST_STRIP), widest))
+    step = _step(updates)
+    steps = ceil_div(max(ceil_div(across, wanted), _NARROWEST_STRIP), step)
+    strips = ceil_div(across, step * min(steps, widest // step))
+    threads = min(across, step * ceil_div(across, strips * step))
     parts = max(fewest_parts, min(named, processors // strips))
-    return Shares(parts, Divisor.of(strips), Divisor.of(ceil_div(across, strips)))
+    return Shares(parts, Divisor.of(strips), Divisor.of(threads))
+
+
+def _step(updates: Updates) -> int:
+    """The threads of which a strip has a multiple, so that their accesses fill whole sectors."""
+    size = updates.table.start.dtype.itemsize
+    if updates.section.width * size <= _STEP_BYTES:
+        return 1
+    return min(_WIDEST_STEP, _STEP_BYTES // (updates.widest_cut.lanes * size))
+
+
+def _cut(updates: Updates) -> Cut:
+    """A thread's pieces lie a step apart, so that a strip is contiguous."""
+    widest, step = updates.widest_cut, _step(updates)
+    return widest if 1 in (widest.pieces, step) else updates.section.cut(widest.lanes, 4, step)
 
 
 def _shared_bytes(updates: Updates) -> int:
     """A partial result for each thread, and an entry for each update."""
-    partials = LARGE_BLOCK * updates.widest_cut.held * updates.accumulator.itemsize
+    partials = LARGE_BLOCK * _cut(updates).held * updates.accumulator.itemsize
     return partials + 4 * updates.count
