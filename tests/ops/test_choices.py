@@ -60,6 +60,11 @@ def test_the_way_follows_from_the_shapes(dtype, width, count, rows, steps):
     assert re.fullmatch(steps, steps_of(planned(_SCATTER_ADD, dtype, width, count, rows)))
 
 
+@pytest.mark.parametrize(("count", "rows", "steps"), [(2**18, 2**16, 3), (2**12, 2**16, 1)])
+def test_float32_lines_share_atomics_if_that_repays_a_copy(count, rows, steps):
+    assert len(planned(_SCATTER_ADD, np.float32, 64, count, rows, axis=1).steps) == steps
+
+
 def test_a_float_max_pays_for_reading_first():
     sizes = np.float32, 87, 771_366, 25_712
     assert steps_of(planned(_SCATTER_ADD, *sizes)) == "accumulate"
@@ -97,8 +102,7 @@ def test_many_short_lines_need_neither_a_block_each_nor_new_kernels(count, rows)
     plans = [planned(_SCATTER_ADD, "f4", lines, count, rows, axis=1) for lines in (2, 2**20)]
     few, many = ({launch.kernel for launch in plan.launches()} for plan in plans)
     assert few == many
-    [step] = plans[1].steps
-    assert step.grid[0] * step.block[0] <= 2**20 * count
+    assert all(step.grid[0] * step.block[0] <= 2**20 * count for step in plans[1].steps)
 
 
 @pytest.mark.parametrize("operation", [_SCATTER, _SCATTER_ADD], ids=["scatter", "scatter_add"])

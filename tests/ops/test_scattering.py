@@ -30,6 +30,8 @@ REDUCTIONS = [
     ("add", Layout(bfloat16, (None, 19), np.float32, np.int32)),
     ("add", Layout(np.float16, (2, None, 3), **STRIDED)),
     ("add", Layout(np.float16, (None, 6))),
+    ("add", Layout(bfloat16, (6, None))),
+    ("add", Layout(np.float32, (2, 3, None), steps=(2, 1, -1))),
     ("add", Layout(np.float32, (None, 8))),
     ("add", Layout(np.float32, (None, 3))),
     ("add", Layout(np.float32, (None, 131))),
@@ -100,7 +102,7 @@ def test_the_kernels_for_huge_sizes(backend, strategy, data):
 
 
 @pytest.mark.parametrize("strategy", ["grouping", "mirror"])
-@pytest.mark.parametrize("shape", [(None, 19), (11, None)], ids=str)
+@pytest.mark.parametrize("shape", [(None, 19), (None, 75), (11, None)], ids=str)
 @fewer_examples
 @given(data=st.data())
 def test_blocks_share_out_rows_and_columns(backend, strategy, shape, data):
@@ -192,6 +194,21 @@ def test_atomics_fill_their_sectors(dtype, width, lowest):
     with forcing("atomics"), ts.simulated() as reports:
         ts.scatter_add(table, np.arange(64), values, skip_invalid=True)
     assert reports[0].total("sectors", kind="atomic") == table.nbytes / 32
+
+
+def test_four_lines_along_the_last_axis_share_an_atomic():
+    table, index = np.zeros((8, 1000), np.float16), np.arange(0, 1000, 10)
+    with forcing("atomics"), ts.simulated() as reports:
+        ts.scatter_add(table, index, np.ones((8, 100), np.float16), axis=1, skip_invalid=True)
+    assert 2 * 100 <= reports[1].total("sectors", kind="atomic") < 3 * 100
+
+
+def test_a_mirror_of_wide_rows_spreads_over_the_banks():
+    table, index = np.zeros((48, 128), np.int32), np.arange(4096) * 7 % 48
+    with forcing("mirror"), ts.simulated() as reports:
+        ts.scatter_add(table, index, np.ones((4096, 128), np.int32), skip_invalid=True)
+    assert reports[0].total("requests", space="shared", kind="atomic") > 0
+    assert reports[0].total("conflicts", space="shared", kind="atomic") == 0
 
 
 def test_brief_sorted_runs_elect_no_stand_ins_but_a_popular_row_does():
@@ -317,6 +334,16 @@ def test_a_float32_running_sum_would_be_too_coarse(backend, strategy, rows, widt
     with forcing(strategy):
         backend.call(ts.scatter_add, table, index, values, skip_invalid=True)
     assert (abs(table.ravel().astype(float) - exact) <= 2.0**-10 + 2.0**-12 * (2048 + exact)).all()
+
+
+@pytest.mark.parametrize("count", [2_000, 25_000])
+def test_a_mirror_with_one_copy_is_accurate_whether_or_not_it_spills(backend, count):
+    values = np.full((5, count), 2.0**-14, np.float16)
+    values[:, 0] = 1024
+    table, exact = np.full((5, 6000), -1024, np.float16), (count - 1) * 2.0**-14
+    with forcing("mirror"):
+        backend.call(ts.scatter_add, table, np.full(count, 7), values, axis=1, skip_invalid=True)
+    assert (abs(table[:, 7].astype(float) - exact) <= 2.0**-10 + 2.0**-12 * (2048 + exact)).all()
 
 
 @pytest.mark.parametrize("deterministic", [False, True])

@@ -21,6 +21,7 @@ _SPACED_FROM = 8  # threads to a row; fewer would split its sectors between too 
 _MERGED_UP_TO = 8  # threads to a row; with more, a warp has too few updates to merge
 _FULL = 7 / 8  # of the elements that a row's threads have room for
 _LIVE_BYTES = 16 << 20  # of the slabs that are under way at once, so that they stay in the cache
+_ACCURATE_TERMS = 4000  # in a float32 sum for a 16-bit table, which allows 4,096
 _COPIED_BYTES = 128 << 10  # the most that copies of a mirror take
 
 
@@ -33,6 +34,7 @@ class Spills(NamedTuple):
     rows: Rows
     owners: Any
     shift: Any
+    are_needed: Any = 1
 
 
 class Shelter(NamedTuple):
@@ -99,13 +101,16 @@ class Accumulation:
         size = rows * width * self.target.start.dtype.itemsize
         sharing = costs.mirrors_abreast(self.indices, section, size, plan.machine)
         block = LARGE_BLOCK // sharing
-        processors = plan.machine.processors / math.prod(section.slabs)
-        turns = self._turns(cut, block, processors, waves=1)
+        slabs = math.prod(section.slabs)
+        turns = self._turns(cut, block, plan.machine.processors / slabs, waves=1)
         work = section.work(cut, self.indices.length, turns, block, whole=True)
         fitting = min(_COPIED_BYTES, plan.machine.shared_bytes) // (size * sharing)
         useful = (turns << work.abreast) // rows  # a block's updates to each row
         copies = 1 << max(1, min(32, fitting, useful)).bit_length() - 1
-        self._launch(plan, work, Shelter(True, copies), Band(0, rows), block, copies * size)
+        terms = turns + (turns << work.abreast) // copies + work.blocks(block) // slabs
+        spills = self.spills and self.spills._replace(are_needed=int(terms > _ACCURATE_TERMS))
+        how = Shelter(True, copies), Band(0, rows), block, copies * size
+        replace(self, spills=spills)._launch(plan, work, *how)
 
     def _vector_cut(self) -> Cut:
         """16 bytes for each thread if one access takes them and that pays, or else single elements.

@@ -23,6 +23,7 @@ def reduce(plan: Plan, updates: Updates) -> None:
 
 def add_in_float32(plan: Plan, updates: Updates) -> None:
     """Sum the updates in float32 rows of our own, and then add each to the table, rounding once."""
+    updates = updates.bundled
     section, rows = updates.section, updates.rows
     dense, *spills = filled(
         plan, UNSET, (section.padded.shape(rows), float32), *spill_arrays(updates, rows)

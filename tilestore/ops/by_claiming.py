@@ -53,6 +53,7 @@ def overwrite(plan: Plan, updates: Updates) -> None:
 
 def add_in_float32(plan: Plan, updates: Updates) -> None:
     """Sum each owner's duplicates in float32, and have it add them and itself to the table."""
+    updates = updates.bundled
     section, padded, count = updates.section, updates.section.padded, updates.count
     slots, links, *spills = filled(plan, UNSET, *_arrays(updates), *spill_arrays(updates, count))
     dense = plan.scratch((count, *padded.slabs, padded.width), float32)

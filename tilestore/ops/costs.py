@@ -30,6 +30,7 @@ _QUEUED_UPDATE, _LONGEST_QUEUE = 1200, 5700  # over the same, while blocks elect
 
 _MIRROR_BYTES = 192 << 10  # which leaves the L1 cache room for the loads in flight
 _MIRRORED_UPDATE, _MIRRORED_BYTE, _MIRROR_BLOCK, _FOLDED_BYTE = 4, 0.14, 6000, 0.86
+_QUICKEST_MIRROR = 3_000_000  # its few blocks clear and fold many copies
 _MOST_ABREAST, _SHORT_LINE = 4, 16 * LARGE_BLOCK  # mirrors; and updates to each
 _CROWDED_MIRROR = 128 << 10  # bytes; with no room for copies, its atomics take twice as long
 
@@ -53,7 +54,7 @@ def of_atomics(updates: Updates, machine: Machine) -> float:
     """Atomics on the table itself."""
     dtype = updates.table.start.dtype
     sizes = updates.indices, updates.section, dtype.itemsize
-    unpadded = updates.count * _UNPADDED * gains_by_padding(updates)
+    unpadded = updates.count * _UNPADDED * (dtype == float32 and updates.section.width == 3)
     reads = updates.count * updates.section.size * reads_first(updates.op, dtype)
     elected = _of_elected(*sizes) + reads * _READ_FIRST
     elected *= 5 / 4 if _straddles_sectors(updates) else 1
@@ -72,15 +73,16 @@ def _straddles_sectors(updates: Updates) -> bool:
 
 def of_float32_sums(updates: Updates, machine: Machine) -> float:
     """Atomics on float32 rows that must be cleared and folded in."""
-    padded = updates.section.padded
-    copy = updates.rows * (8 * padded.size + 4 * updates.section.size + 8) * _BYTE
+    padded = updates.bundled.section.padded
+    row_bytes = updates.section.size * updates.table.start.dtype.itemsize
+    copy = updates.rows * (8 * padded.size + 2 * row_bytes + 8) * _BYTE
     sizes = updates.indices, padded, float32.itemsize
     return 4 * _LAUNCH + min(_of_elected(*sizes), _of_mirror(*sizes, machine)) + copy
 
 
 def of_claimed_sums(updates: Updates, machine: Machine) -> float:
     """The claims, the sums of the duplicates, and a read and a write of each named row."""
-    padded = updates.section.padded
+    padded = updates.bundled.section.padded
     duplicates = max(_DUPLICATE_SHARE, 1 - updates.rows / updates.count)
     among_updates = updates.indices._replace(rows=updates.count)
     summed = duplicates * _of_elected(among_updates, padded, float32.itemsize)
@@ -96,7 +98,8 @@ def _of_claims(updates: Updates) -> float:
 
 def gains_by_padding(updates: Updates) -> bool:
     """Whether float32 sums may be quicker than atomics on a table that has that type itself."""
-    return updates.table.start.dtype == float32 and updates.section.width == 3
+    is_bundled = updates.bundled is not updates
+    return updates.table.start.dtype == float32 and (updates.section.width == 3 or is_bundled)
 
 
 def has_vectors(op: str, dtype: np.dtype) -> bool:
@@ -110,9 +113,9 @@ def reads_first(op: str | None, dtype: np.dtype) -> bool:
 
 
 def mirror_rows(section: Section, itemsize: int, machine: Machine) -> int:
-    """The most rows that a mirror holds. Only with single columns does a block keep to a slab."""
+    """The most rows that a mirror holds. A block keeps to a slab only with a thread a row."""
     row_bytes = pitch(section.width) * itemsize
-    return 0 if section.slabs and section.width > 1 else _mirror_room(machine) // row_bytes
+    return 0 if section.slabs and section.width > 4 else _mirror_room(machine) // row_bytes
 
 
 def _mirror_room(machine: Machine) -> int:
@@ -141,7 +144,7 @@ def _of_mirror(indices: Indices, section: Section, itemsize: int, machine: Machi
     each = (_MIRRORED_UPDATE + row_bytes * _MIRRORED_BYTE) * (1 + size / _CROWDED_MIRROR)
     blocks = max(slabs, machine.processors) * (_MIRROR_BLOCK + size * _FOLDED_BYTE)
     overlap = math.sqrt(mirrors_abreast(indices, section, size, machine))
-    return indices.length * slabs * each + blocks / overlap
+    return max(_QUICKEST_MIRROR, indices.length * slabs * each + blocks / overlap)
 
 
 def _of_elected(indices: Indices, section: Section, itemsize: int) -> float:

@@ -35,6 +35,11 @@ class Rows(NamedTuple):
         alignment = math.gcd(self.start.alignment(width), *strides)
         return alignment // size if self.column_stride == size else 1
 
+    def bundled(self, slabs: int) -> Rows:
+        """Single columns of so many neighbouring slabs as the columns of one."""
+        *outer, last = self.slab_strides
+        return Rows(self.start, self.row_stride, last, (*outer, slabs * last))
+
     def as_bits(self) -> Rows:
         """The same rows as unsigned integers, so that types of one size share their kernels."""
         return self._replace(start=replace(self.start, dtype=bits_type(self.start.dtype)))
@@ -72,6 +77,7 @@ class Work(NamedTuple):
     teams: Divisor  # in each slab
     slabs: tuple[Divisor, ...]
     threads: Any  # in all
+    last_width: Any
 
     def blocks(self, size: int = THREADS) -> int:
         """How many blocks hold all the threads."""
@@ -80,10 +86,14 @@ class Work(NamedTuple):
 
 @dataclass(frozen=True)
 class Section:
-    """The shape of what one index selects."""
+    """The shape of what one index selects.
+
+    With a `last_width`, rows are only that wide at the end of the last axis of slabs.
+    """
 
     slabs: tuple[int, ...]
     width: int
+    last_width: int | None = None
 
     @property
     def size(self) -> int:
@@ -95,10 +105,11 @@ class Section:
         """The same with rows as wide as their `pitch`."""
         return Section(self.slabs, pitch(self.width))
 
-    def cut(self, lanes: int, pieces: int = 1) -> Cut:
-        """Rows in pieces of `lanes` elements, up to `pieces` to a thread."""
+    def cut(self, lanes: int, pieces: int = 1, farthest: int = 32) -> Cut:
+        """Rows in pieces of `lanes` elements, up to `pieces` to a thread and `farthest` apart."""
         count = self.width // lanes
-        apart = min(32, 1 << (ceil_div(count, pieces) - 1).bit_length()) if pieces > 1 else 1
+        spanning = 1 << (ceil_div(count, pieces) - 1).bit_length()
+        apart = min(farthest, spanning) if pieces > 1 else 1
 
         def threads(pieces: int) -> int:
             groups, rest = divmod(count, apart * pieces)
@@ -112,12 +123,14 @@ class Section:
 
     def adjacent_cut(self, held: int, source: Rows) -> Cut:
         """`held` neighbouring elements to a thread, in the widest pieces that `source` allows."""
-        lanes = min(held, source.lanes(self.width))
+        lanes = 1 if self.last_width else min(held, source.lanes(self.width))
         threads = Divisor.of(ceil_div(self.width, held))
         return Cut(self.width, threads, Fixed(lanes), Fixed(held // lanes), Fixed(1))
 
     def widest_cut(self, *arrays: Rows) -> Cut:
         """The widest pieces that all the `arrays` allow, several to a thread if they are narrow."""
+        if self.last_width:  # a second thread might have no column
+            return self.adjacent_cut(self.width, arrays[0])
         lanes = min(rows.lanes(self.width) for rows in arrays)
         piece_bytes = lanes * max(rows.start.dtype.itemsize for rows in arrays)
         several = piece_bytes <= PACKED_BYTES // 4 and self.width > 16 * lanes
@@ -135,7 +148,7 @@ class Section:
         teams = ceil_div(items, turns << abreast) << abreast
         threads = math.prod(self.slabs) * teams * cut.threads.value
         slabs = tuple(map(Divisor.of, self.slabs))
-        return Work(cut, items, abreast, turns, Divisor.of(teams), slabs, threads)
+        return Work(cut, items, abreast, turns, Divisor.of(teams), slabs, threads, self.last_width)
 
     def scratch(self, plan: Plan, rows: int, dtype: Any) -> Rows:
         """New contiguous rows of this shape."""

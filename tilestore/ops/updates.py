@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from tilestore.ops.indices import Indices
+from tilestore.ops.launching import ceil_div
 from tilestore.ops.rows import Cut, Rows, Section
 from tilestore_reference.dtypes import float32, float64, is_float
+
+_BUNDLE = 4  # float32 sums in a vector
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,19 @@ class Updates:
         width, arrays = self.section.width, (self.table, self.values)
         layouts = [(x.start.dtype, x.lanes(width), type(x.column_stride)) for x in arrays]
         return width, len(self.section.slabs), self.indices.start.dtype, *layouts
+
+    @cached_property
+    def bundled(self) -> Updates:
+        """The same call with slabs of single columns in fours, which share an index and an atomic.
+
+        That is for sums in rows of our own, where the four are neighbours.
+        """
+        if self.section.width > 1 or not self.section.slabs:
+            return self
+        *outer, lines = self.section.slabs
+        section = Section((*outer, ceil_div(lines, _BUNDLE)), _BUNDLE, (lines - 1) % _BUNDLE + 1)
+        table, values = self.table.bundled(_BUNDLE), self.values.bundled(_BUNDLE)
+        return replace(self, section=section, table=table, values=values)
 
     def shortened(self, most: int) -> Updates:
         """The same call with at most so many updates and rows. It needs the same kernels."""

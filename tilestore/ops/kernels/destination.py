@@ -40,7 +40,7 @@ class Destination:
             covered, lambda: shared.apply(self.op, terms), lambda: self._apply(real, terms, seen)
         )
         if self.spills:
-            with when(is_chosen(item)):
+            with when(is_chosen(item) & (self.spills.are_needed != 0)):
                 sums = drained([real.offset(lane) for lane in range(len(terms))], terms)
                 sums = branch(
                     covered,

@@ -25,7 +25,6 @@ from tilestore.compiler.values import (
     maximum,
     select,
 )
-from tilestore.compiler.warps import WARP
 from tilestore.ops.indices import Indices
 from tilestore.ops.kernels.indices import mixed, row_at
 from tilestore.ops.kernels.tasks import (
@@ -78,23 +77,22 @@ class StandIns:
 class Mirror(StandIns):
     """`copies` stand-ins for every element of a small target, so that neighbours seldom meet.
 
-    They lie as [lane, row, place, copy], since a warp updates one lane at a time.
+    They lie as [lane, row, copy, place]. A warp updates one lane at a time, and its teams take
+    neighbouring copies, so it spreads over the banks.
     """
 
     def __init__(self, task: Task, target: Rows, op: str, rows: Value, copies: Value) -> None:
         super().__init__(task, target, op)
         self.cells = td.raw_address(allocate_dynamic(0, PACKED_BYTES), target.start.dtype)
         self.rows, self.copies = rows, copies.astype(np.int32)
-        # A warp's threads take different copies, and so must the teams if there are only a few.
-        skews = (copies < WARP) & (task.cut.threads.value & 1 == 0)
-        self.copy = thread() + select(skews, task.team, 0).astype(np.int32) & self.copies - 1
-        self.plane = (rows * task.cut.threads.value * copies).astype(np.int32)
+        self.places = task.cut.threads.value.astype(np.int32)
+        self.plane = rows.astype(np.int32) * self.places * self.copies
         with counting(thread(), self.lanes * self.plane, block_size()) as cell:
             self.cells[cell] = self.nothing
         barrier()
 
     def own(self, row: Value) -> list[td.Address]:
-        first = self._first_copy(row, self.task.place) + self.copy
+        first = self._cell(row, self.task.team, self.task.place)
         return [self.cells.offset(first + lane * self.plane) for lane in range(self.lanes)]
 
     def covers(self, row: Value) -> Condition:
@@ -106,17 +104,18 @@ class Mirror(StandIns):
         cells = self.rows * threads.value * self.lanes
         with counting(thread().astype(cells.dtype), cells, block_size()) as cell:
             lane, (row, place) = cell & self.lanes - 1, divide(cell // self.lanes, threads)
-            first = self._first_copy(row, place) + lane.astype(np.int32) * self.plane
+            plane = self.cells.offset(lane.astype(np.int32) * self.plane)
             total, column = Variable(self.nothing), place * self.lanes + lane
             # Starting from its own number keeps each thread in a different bank.
             with counting(thread(), thread() + self.copies) as copy:
-                term = self.cells[first + (copy & self.copies - 1)]
+                term = plane[self._cell(row, copy, place)]
                 total.value = combine(self.op, total.value, term)
             with when((total.value.bits != self.nothing.bits) & (column < self.task.cut.width)):
                 apply(self.task.row(self.target, row, column), [total.value])
 
-    def _first_copy(self, row: Value, place: Value) -> Value:
-        return (row * self.task.cut.threads.value + place).astype(np.int32) * self.copies
+    def _cell(self, row: Value, copy: Value, place: Value) -> Value:
+        row, copy, place = (each.astype(np.int32) for each in (row, copy, place))
+        return row * (self.copies * self.places) + ((copy & self.copies - 1) * self.places + place)
 
 
 class Elected(StandIns):

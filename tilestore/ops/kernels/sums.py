@@ -69,7 +69,11 @@ def drained(cells: Sequence[td.Address], terms: Sequence[Value]) -> list[Value]:
 def spill(task: Task, item: Value, row: Value, sums: Sequence[Value], spills: Spills) -> None:
     """Each group of updates brings a bundle of float64 rows, and one of sums keeps its first."""
     group = (item >> SPILL_BITS).astype(np.int32)
-    owned = spills.owners.compare_and_swap(row >> spills.shift, UNSET, group)
+    bundle = row >> spills.shift
+    # Swaps would queue where rows are few, and loads do not.
+    seen = spills.owners.load(bundle, order="relaxed")
+    claim = partial(spills.owners.compare_and_swap, bundle, UNSET, group)
+    owned = branch(seen == UNSET, claim, lambda: seen)
     cells = task.row(
         spills.rows, _spill_row(spills, select(owned < 0, group, owned), row), task.column
     )

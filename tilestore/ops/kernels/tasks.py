@@ -96,6 +96,9 @@ class Task:
                 rest, coordinate = divide(rest, extent)
                 self.slab.insert(0, coordinate)
             self.slab.insert(0, rest)
+        if work.last_width is not None:
+            is_last = self.slab[-1] == work.slabs[-1].value - 1
+            self.cut = self.cut._replace(width=select(is_last, work.last_width, self.cut.width))
         apart, group = self.cut.apart, self.place & -self.cut.apart
         self.column = (group * self.cut.pieces + (self.place & apart - 1)) * self.cut.lanes
         self.exists = ours < work.threads
