@@ -102,12 +102,13 @@ def test_ties_share_the_gradient(device):
     ids=str,
 )
 @pytest.mark.parametrize("index_type", [torch.int32, torch.int64], ids=str)
-def test_embedding_stands_in_for_pytorchs(device, options, index_type):
+@pytest.mark.parametrize("count", [30, 9000], ids=["small", "large"])
+def test_embedding_stands_in_for_pytorchs(device, options, index_type, count):
     theirs = torch.nn.Embedding(9, 5, device=device, **options)
     ours = pickle.loads(pickle.dumps(tt.Embedding(9, 5, device=device, **options)))
     ours.load_state_dict(theirs.state_dict())
-    index = torch.randint(9, (4, 30), device=device, dtype=index_type).T
-    gradient = torch.randint(-4, 5, (30, 4, 5), device=device).float()
+    index = torch.randint(9, (4, count), device=device, dtype=index_type).T
+    gradient = torch.randint(-4, 5, (count, 4, 5), device=device).float()
     results = [layer(index) for layer in (ours, theirs)]
     torch.autograd.backward(results, [gradient, gradient])
     assert torch.equal(*results)
@@ -124,8 +125,9 @@ def test_an_index_out_of_range_is_an_error(device):
     with pytest.raises(IndexError, match="is 9"):
         tt.gather(leaf(device, 4, 2), torch.tensor([0, 9], device=device))
     # On a GPU this would be PyTorch's device-side assertion, which ends the process's use of it.
-    with pytest.raises(IndexError):
-        tt.Embedding(4, 2)(torch.tensor([0, 9]))
+    for count in (1, 2**15):
+        with pytest.raises(IndexError):
+            tt.Embedding(4, 2)(torch.tensor([0, 9] * count))
 
 
 def test_forward_mode_is_right_or_refused_but_never_zero(device):

@@ -10,6 +10,9 @@ from tilestore.torch.arguments import is_transformed
 from tilestore.torch.indexing import gather_backward
 from tilestore.torch.registration import differentiable
 
+_SMALL_LOOKUP = 32 << 20  # bytes, which PyTorch has copied before the host could launch our kernel
+_SHORTEST_ROW = 1024  # bytes; PyTorch's kernel takes as long for any fewer
+
 
 class Embedding(torch.nn.Embedding):
     """A stand-in for `torch.nn.Embedding`, with the same arguments, state and errors.
@@ -27,6 +30,8 @@ class Embedding(torch.nn.Embedding):
 
 
 def _looked_up(weight: Tensor, index: Tensor, padding_idx: int | None) -> Tensor:
+    if index.numel() * max(weight.shape[1] * weight.itemsize, _SHORTEST_ROW) <= _SMALL_LOOKUP:
+        return torch.embedding(weight, index)
     # PyTorch looks up one column, so a bad index fails as it does there: on the device, unawaited.
     torch.embedding(weight[:, :1], index)
     return ts.gather(weight, index, padding=0).contiguous()
