@@ -40,6 +40,22 @@ print(ts.gather(table, [1], dtype="bfloat16").dtype)
     assert python(code).stdout == "[0.5 2. ] False\nbfloat16\n"
 
 
+def test_planning_for_a_gpu_needs_no_ml_dtypes():
+    code = """
+import sys
+from tilestore.ops import gathering, scattering
+from tilestore.runtime.libraries.base import Layout
+from tilestore.runtime.plan import Machine
+rows = Layout(None, 0, "torch.bfloat16", (9, 64), (64, 1), 0, True)
+index = Layout(None, 0, "int64", (9,), (1,), 0, True)
+calls = (gathering._GATHER, (0, 0, None)), (scattering._SCATTER_ADD, (0, False, False))
+for operation, options in calls:
+    plan = operation.plan((rows, index, rows), options, Machine(132, 227 << 10))
+    print(len(list(plan.launches())) > 0, "ml_dtypes" in sys.modules)
+"""
+    assert python(code).stdout == "True False\n" * 2
+
+
 def test_type_checkers_see_the_same_names_as_python():
     stub = ast.parse(Path(ts.__file__).with_suffix(".pyi").read_text()).body
     imported = {

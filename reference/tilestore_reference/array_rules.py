@@ -13,7 +13,7 @@ import numpy as np
 
 from tilestore_reference.atomic_rules import REDUCTIONS, check_choice
 from tilestore_reference.conversion import scalar_of
-from tilestore_reference.dtypes import check_convertible, element_type, is_float
+from tilestore_reference.dtypes import check_convertible, checked_type, element_type, is_float
 
 
 class Shaped(Protocol):
@@ -64,7 +64,7 @@ def as_values(values: Any, dtype: np.dtype) -> np.ndarray:
 
 def check_indexing(table: Shaped, index: Shaped, axis: Any) -> tuple[int, tuple[int, ...]]:
     """The axis, counted from the front, and the shape that `index` selects along it."""
-    element_type(table.dtype, "the table's dtype")
+    checked_type(table.dtype, "the table's dtype")
     if index.dtype.kind not in "iu":
         fix = "pass a mask's nonzero positions" if index.dtype == np.bool_ else "cast it to int64"
         raise TypeError(f"index has dtype {index.dtype}; indices are integers, so {fix}")
@@ -86,14 +86,14 @@ def check_result(source: np.dtype, shape: tuple[int, ...], dtype: Any, out: Any)
             raise ValueError(f"out has shape {tuple(out.shape)}; it must be the result's, {shape}")
         if dtype is not None and out.dtype != result:
             raise TypeError(f"out has dtype {out.dtype}, but dtype is {result}; drop one of them")
-        result = element_type(out.dtype, "out's dtype")
+        result = checked_type(out.dtype, "out's dtype")
     check_convertible(source, result, "elements")
     return result
 
 
 def check_values(values: Shaped, dtype: np.dtype, shape: tuple[int, ...]) -> None:
     """Refuse `values` that do not broadcast to `shape` or convert to `dtype`."""
-    check_convertible(element_type(values.dtype, "the values' dtype"), dtype)
+    check_convertible(checked_type(values.dtype, "the values' dtype"), dtype)
     extents = zip(reversed(values.shape), reversed(shape), strict=False)
     if len(values.shape) > len(shape) or any(got not in (1, wanted) for got, wanted in extents):
         raise ValueError(

@@ -4,6 +4,7 @@ Under NumPy 2.4, importing ml_dtypes takes half a second or more, so it waits un
 is asked for. Rules that load with the package list types by name, which a dtype compares equal to.
 """
 
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
@@ -31,6 +32,41 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
+@dataclass(frozen=True, eq=False)
+class Deferred:
+    """As much of an ml_dtypes type as the rules need. Given to NumPy, it imports the real one."""
+
+    name: str
+    itemsize: int
+    kind = "V"
+
+    def __eq__(self, other: object) -> bool:
+        return str(other) == self.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def dtype(self) -> np.dtype:
+        return _named(self.name)
+
+
+_DEFERRED = {name: Deferred(name, 2 if name == "bfloat16" else 1) for name in _ML_NAMES}
+
+
+def deferred_type(spelling: Any, name: str) -> Any:
+    """`element_type`, for a caller that will compute nothing in it, such as a GPU's planner."""
+    return _DEFERRED.get(str(spelling).removeprefix("torch.")) or element_type(spelling, name)
+
+
+def checked_type(dtype: np.dtype, name: str) -> np.dtype:
+    """`element_type` of an array's dtype, which stays deferred if it is."""
+    return dtype if isinstance(dtype, Deferred) else element_type(dtype, name)
+
+
 def element_type(spelling: Any, name: str = "dtype") -> np.dtype:
     """The element type meant by a NumPy, PyTorch, Numba or string spelling of it."""
     try:
@@ -52,7 +88,7 @@ def _named(name: str) -> np.dtype:
 
 def is_float(dtype: np.dtype) -> bool:
     """Whether `dtype` is one of the six float types (NumPy's `kind` misses three of them)."""
-    return np.dtype(dtype) in FLOAT_NAMES
+    return isinstance(dtype, Deferred) or np.dtype(dtype) in FLOAT_NAMES
 
 
 def float_info(dtype: np.dtype) -> np.finfo:
@@ -72,7 +108,7 @@ def lane_count(dtype: np.dtype) -> int:
 
 def check_convertible(source: np.dtype, target: np.dtype, name: str = "values") -> None:
     """Refuse any implicit conversion but float to float."""
-    if source != target and not (is_float(source) and is_float(target)):
+    if not (is_float(source) and is_float(target)) and source != target:
         raise TypeError(
             f"{name} of type {source} cannot become {target}: only float types convert "
             f"implicitly; cast to {target} first"

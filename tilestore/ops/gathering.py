@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
 import tilestore_reference as reference
 from tilestore.ops.indices import Indices, indices_of, literal
 from tilestore.ops.loosening import loosen
-from tilestore.ops.moving import copy, move
+from tilestore.ops.moving import copy, move, padding_pattern
 from tilestore.ops.rows import Rows, Section, as_rows, flattened
 from tilestore.ops.sorting import rough_order
 from tilestore.runtime.operation import Operation
@@ -55,7 +53,7 @@ def _plan(
 ) -> None:
     axis, shape = rules.check_indexing(table, index, axis)
     dtype = rules.check_result(table.dtype, shape, dtype, out)
-    fill = reference.scalar_of(0 if padding is None else padding, dtype, "padding")
+    pattern = padding_pattern(0 if padding is None else padding, dtype)
     out = out or plan.output(shape, dtype)
     if index.size == 0:
         return
@@ -67,7 +65,6 @@ def _plan(
     line = flattened(staging or out, axis, len(index.shape))
     assert line is not None
     section, source, target = as_rows(table, line, axis)
-    pattern = np.frombuffer(fill.tobytes() * (8 // dtype.itemsize), np.uint64)[0]
     _choose(plan, section, source, target, indices, pattern)
     if staging:
         copy(plan, staging, out)

@@ -7,6 +7,7 @@ import numpy as np
 from tilestore.ops.launching import THREADS, Divisor, Fixed, ceil_div, launch
 from tilestore.ops.rows import Cut, Rows, Section, as_rows, flattened
 from tilestore.runtime.plan import Operand, Plan
+from tilestore_reference.conversion import scalar_of
 from tilestore_reference.dtypes import PACKED_BYTES
 
 EDGE_PIECES = 2  # how many narrow accesses a thread makes at the ends of a ragged row
@@ -36,6 +37,14 @@ def copy(plan: Plan, source: Operand, target: Operand) -> None:
     axis = int(np.argmax(source.shape))
     section, *pair = as_rows(source, target, axis)
     move(plan, "copy_rows", section, source.shape[axis], *pair)
+
+
+def padding_pattern(padding: Any, dtype: np.dtype) -> np.uint64:
+    """Eight bytes of elements that hold `padding`."""
+    if type(padding) is int and padding == 0:  # the usual one, which needs no ml_dtypes
+        return np.uint64(0)
+    element = scalar_of(padding, dtype, "padding").tobytes()
+    return np.frombuffer(element * (8 // dtype.itemsize), np.uint64)[0]
 
 
 def flattened_source(plan: Plan, array: Operand, first: int, count: int) -> Operand:

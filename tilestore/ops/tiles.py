@@ -7,6 +7,7 @@ import numpy as np
 
 import tilestore_reference as reference
 from tilestore.ops.launching import THREADS, ceil_div, launch
+from tilestore.ops.moving import padding_pattern
 from tilestore.ops.tiles_walk import Axis, Side, Walk, axes_of, ordered, walk_of
 from tilestore.runtime.operation import Operation
 from tilestore.runtime.plan import Operand, Plan
@@ -77,12 +78,11 @@ def _plan_cut(
     tiling = Tiling.of(len(array.shape), tile, steps, dim_map)
     shape = (*tiling.index_space(array.shape), *tiling.tile)
     dtype = check_result(array.dtype, shape, dtype, out)
-    fill = reference.scalar_of(padding, dtype, "padding")
+    pattern = padding_pattern(padding, dtype)
     out = out or plan.output(shape, dtype)
     if out.size:
         axes = ordered(axes_of(tiling, array, out), Side.TILES)
         walk = walk_of(axes, Side.TILES, array, out, combines=False)
-        pattern = np.uint64(fill.view(bits_type(dtype)))
         _launch(plan, "tiles.cut", walk, axes, *_as_bits(array, out), pattern)
 
 

@@ -18,7 +18,7 @@ from tilestore_reference.array_rules import (
     check_unmasked,
     check_writable,
 )
-from tilestore_reference.dtypes import element_type
+from tilestore_reference.dtypes import deferred_type, element_type
 from tilestore_reference.targets import shared_limit, sm_number
 
 MOST_PLANS = 4096
@@ -87,7 +87,7 @@ class Operation:
         return dict(zip((*self.arrays, *self.options), (*arrays, *options), strict=True))
 
     def _operand(self, slot: int, layout: Layout) -> Operand:
-        dtype = element_type(layout.dtype, f"the dtype of {self.arrays[slot]}")
+        dtype = deferred_type(layout.dtype, f"the dtype of {self.arrays[slot]}")
         return Operand(
             Pointer(slot), dtype, tuple(layout.shape), layout.strides, layout.misalignment
         )

@@ -51,7 +51,7 @@ class Source(NamedTuple):
 def cut(
     walk: Walk, axes: Sequence[Axis], array: td.Address, tiles: td.Address, padding: Value
 ) -> None:
-    """Fill `tiles` from `array`. `padding` is the bits of one element."""
+    """Fill `tiles` from `array`. `padding` holds eight bytes of its elements."""
     rank, fill = len(axes), padding.astype(bits_type(tiles.dtype)).view(tiles.dtype)
     source = array_window(array, axes, walk.dense_source)
     target = tiles_window(tiles, axes, -1 if walk.lanes > 1 else None)
