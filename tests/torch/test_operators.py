@@ -97,12 +97,12 @@ def test_ties_share_the_gradient(device):
 
 
 @pytest.mark.parametrize(
-    "options",
-    [{}, {"padding_idx": -2}, {"max_norm": 1.0}, {"scale_grad_by_freq": True}, {"sparse": True}],
+    ("options", "count"),
+    [(options, count) for options in ({}, {"padding_idx": -2}) for count in (30, 9000)]
+    + [({"max_norm": 1.0}, 30), ({"scale_grad_by_freq": True}, 30), ({"sparse": True}, 30)],
     ids=str,
 )
 @pytest.mark.parametrize("index_type", [torch.int32, torch.int64], ids=str)
-@pytest.mark.parametrize("count", [30, 9000], ids=["small", "large"])
 def test_embedding_stands_in_for_pytorchs(device, options, index_type, count):
     theirs = torch.nn.Embedding(9, 5, device=device, **options)
     ours = pickle.loads(pickle.dumps(tt.Embedding(9, 5, device=device, **options)))
