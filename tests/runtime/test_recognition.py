@@ -56,14 +56,14 @@ def shortcut(fake):
             usual = {
                 "run": lambda *arguments: ("run", *arguments),
                 "queue": lambda arrays, addresses, stream: (likeness, addresses),
-                "gpu": SimpleNamespace(context=1),
+                "gpu": SimpleNamespace(context=1, ordinal=3),
                 "library": library_of(torch.Tensor),
             }
             rest = {"sole_record": None, "new_slots": [], "written": 0}
             return SimpleNamespace(**usual | rest | attributes)
 
         operation = SimpleNamespace(recent={}, program=program, run_any=lambda *_: None)
-        return shortcut(operation, DLDeviceType.kDLCPU)
+        return shortcut(operation, DLDeviceType.kDLCPU, lambda device: 2**40 + device)
 
     return make
 
@@ -90,7 +90,7 @@ def test_a_call_that_only_launches_is_made_whole(fake, shortcut):
         assert run((source, target), (), None) is target
         assert (source._version, target._version) == (0, 1)
         parameters = [source.data_ptr(), target.data_ptr() + 4, 7, 12, 11]
-        assert [launch.parameters for launch in fake.launches] == [parameters]
+        assert [(x.stream, x.parameters) for x in fake.launches] == [(2**40 + 3, parameters)]
         fake.launches.clear()
 
     fake.status = lambda: 1

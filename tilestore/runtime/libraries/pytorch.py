@@ -53,7 +53,7 @@ class PyTorch(Library):
             return None
         from tilestore.runtime.libraries.pytorch_shortcut import shortcut
 
-        return shortcut(operation, DLDeviceType.kDLCUDA)
+        return shortcut(operation, DLDeviceType.kDLCUDA, torch._C._cuda_getCurrentRawStream)
 
     def to_numpy(self, tensor: Any) -> np.ndarray:
         dtype = element_type(tensor.dtype, "a tensor's dtype")

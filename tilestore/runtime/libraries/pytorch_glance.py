@@ -31,8 +31,7 @@ _DATA, _DEVICE, _RANK_AND_DTYPE, _SHAPE, _STRIDES, _BYTE_OFFSET = (
     for field in ("data", "device_type", "rank", "shape", "strides", "byte_offset")
 )
 _SIGNED = 0  # DLPack's code for such integers
-# The words of DLPackExchangeAPI that hold dltensor_from_py_object_no_sync and current_work_stream.
-_DESCRIBE, _CURRENT_STREAM = 5, 6
+_DESCRIBE = 5  # the word of DLPackExchangeAPI that holds dltensor_from_py_object_no_sync
 
 
 class Glance:
@@ -64,19 +63,12 @@ class Glance:
         likeness = call("PyBytes_FromStringAndSize", self._likeness.address, size)
         self.key = host.new_tuple(likeness, options_key)
 
-    def current_stream(self) -> Value:
-        """The handle of PyTorch's stream on the device of the first array."""
-        stream, device = Words.on_stack(1), self._likeness[0] >> 32
-        stream[0] = 0
-        call(_exchange(_CURRENT_STREAM), self._device_type, device, stream.address)
-        return stream[0]
-
     def _view(self, tensor: Value) -> Words:
         """The DLTensor of a plain tensor that holds its own values, and wants no gradients."""
         decline_if = self._decline_if
         decline_if(~_is_among(host.type_of(tensor), _PLAIN))
         view = Words.on_stack(ctypes.sizeof(DLTensor) // WORD.itemsize)
-        has_failed = call(_exchange(_DESCRIBE), tensor, view.address, result=INT) != 0
+        has_failed = call(_describer(), tensor, view.address, result=INT) != 0
         with when(has_failed):
             call("PyErr_Clear")
         decline_if(has_failed)
@@ -155,9 +147,9 @@ def _identity(result: Value) -> Value:
     return result
 
 
-def _exchange(word: int) -> int:
+def _describer() -> int:
     address = opened(torch.Tensor.__dlpack_c_exchange_api__, b"dlpack_exchange_api")
     api = ctypes.cast(address, ctypes.POINTER(ctypes.c_uint64))
     if (major := api[0] & 0xFFFFFFFF) != 1:
         raise ImportError(f"this PyTorch speaks DLPack {major}, not 1; upgrade tilestore")
-    return api[word]
+    return api[_DESCRIBE]

@@ -23,22 +23,33 @@ class _Known(NamedTuple):
     run: Any
     queue: Any
     context: Any
+    stream: Any  # gives the handle of the current one
     record: Any  # or None, unless it is all that `queue` does
     new_slots: Any
     written: Any
     mark_changed: Any
 
 
-def shortcut(operation: Operation, device_type: int) -> Callable[..., Any]:
+def shortcut(
+    operation: Operation, device_type: int, current_stream: Callable[[int], int]
+) -> Callable[..., Any]:
     """What `operation.run` does, but sooner for tensors on one kind of device."""
 
     def learn(key: Hashable, arrays: tuple[Any, ...], options: tuple[Any, ...]) -> _Known:
         program = operation.program(arrays, options)
-        launching = program.gpu.context, program.sole_record, program.new_slots
-        fields = *launching, program.written, program.library.mark_changed
+        known = _Known(
+            program.run,
+            program.queue,
+            program.gpu.context,
+            partial(current_stream, program.gpu.ordinal),
+            program.sole_record,
+            program.new_slots,
+            program.written,
+            program.library.mark_changed,
+        )
         if len(operation.recent) >= MOST_PLANS:
             operation.recent.clear()
-        return operation.recent.setdefault(key, _Known(program.run, program.queue, *fields))
+        return operation.recent.setdefault(key, known)
 
     run = host.builtin(_run, device_type)
     return MethodType(run, (operation.recent, learn, operation.run_any))
@@ -59,7 +70,7 @@ def _run(device_type: int, owner: Value, arrays: Value, options: Value, stream: 
         is_current = driver.current_context() == call("PyLong_AsVoidPtr", known.context)
         result = branch(
             is_current & (stream == borrowed(None)),
-            partial(_in_own_stream, known, arrays, slots, glance),
+            partial(_in_own_stream, known, arrays, slots, glance.count),
             partial(_in_python, known.run, arrays, slots, glance.count, stream),
         )
         host.release(held)
@@ -67,18 +78,14 @@ def _run(device_type: int, owner: Value, arrays: Value, options: Value, stream: 
     return call_python(run_any, arrays, options, stream)
 
 
-def _in_own_stream(known: _Known, arrays: Value, slots: Words, glance: Glance) -> Value:
-    stream = glance.current_stream()
-
+def _in_own_stream(known: _Known, arrays: Value, slots: Words, count: Value) -> Value:
     def launched() -> Value:
-        launches.fill(slots + glance.count, known.new_slots)
-        return launches.queue(known.record, slots, stream)
+        launches.fill(slots + count, known.new_slots)
+        return launches.queue(known.record, slots, call("PyLong_AsVoidPtr", stream))
 
     def queued() -> Value:
-        handle = call("PyLong_FromVoidPtr", stream)
-        result = _in_python(known.queue, arrays, slots, glance.count, handle)
-        host.release(handle)
-        return result
+        in_python = partial(_in_python, known.queue, arrays, slots, count, stream)
+        return branch(known.record != borrowed(None), launched, in_python)
 
     def changed() -> Value:
         array = host.items(arrays)[call("PyLong_AsLongLong", known.written)]
@@ -87,7 +94,9 @@ def _in_own_stream(known: _Known, arrays: Value, slots: Words, glance: Glance) -
         host.release(alone, marked, result)
         return branch(marked != 0, partial(call, "Py_NewRef", array), lambda: marked)
 
-    result = branch(known.record != borrowed(None), launched, queued)
+    stream = call_python(known.stream)
+    result = branch(stream != 0, queued, lambda: stream)
+    host.release(stream)
     return branch(result == borrowed(None), changed, lambda: result)
 
 
