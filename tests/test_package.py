@@ -43,17 +43,23 @@ print(ts.gather(table, [1], dtype="bfloat16").dtype)
 def test_planning_for_a_gpu_needs_no_ml_dtypes():
     code = """
 import sys
-from tilestore.ops import gathering, scattering
+from tilestore.ops import gathering, scattering, tiles
 from tilestore.runtime.libraries.base import Layout
 from tilestore.runtime.plan import Machine
-rows = Layout(None, 0, "torch.bfloat16", (9, 64), (64, 1), 0, True)
-index = Layout(None, 0, "int64", (9,), (1,), 0, True)
-calls = (gathering._GATHER, (0, 0, None)), (scattering._SCATTER_ADD, (0, False, False))
-for operation, options in calls:
-    plan = operation.plan((rows, index, rows), options, Machine(132, 227 << 10))
+
+def array(dtype, shape=(9, 64), strides=(64, 1)):
+    return Layout(None, 0, f"torch.{dtype}", shape, strides, 0, True)
+
+half, single, index = array("bfloat16"), array("float32"), array("int64", (9,), (1,))
+options = {"axis": 0, "padding": 0, "op": "max", "tile": (2, 2), "shape": 576}
+calls = [(tiles._TO_TILES, half, None), (tiles._FROM_TILES, half, None)]
+for operation in (gathering._GATHER, scattering._SCATTER, scattering._SCATTER_REDUCE):
+    calls += [(operation, table, index, other) for table, other in ((half, half), (single, half))]
+for operation, *arrays in calls:
+    plan = operation.plan(arrays, tuple(map(options.get, operation.options)), Machine(132, 1 << 17))
     print(len(list(plan.launches())) > 0, "ml_dtypes" in sys.modules)
 """
-    assert python(code).stdout == "True False\n" * 2
+    assert python(code).stdout == "True False\n" * 8
 
 
 def test_type_checkers_see_the_same_names_as_python():

@@ -34,7 +34,7 @@ def __getattr__(name: str) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Deferred:
-    """As much of an ml_dtypes type as the rules need. Given to NumPy, it imports the real one."""
+    """As much of an ml_dtypes type as the rules need. `element_type` gives the real one."""
 
     name: str
     itemsize: int
@@ -49,15 +49,11 @@ class Deferred:
     def __str__(self) -> str:
         return self.name
 
-    @property
-    def dtype(self) -> np.dtype:
-        return _named(self.name)
-
 
 _DEFERRED = {name: Deferred(name, 2 if name == "bfloat16" else 1) for name in _ML_NAMES}
 
 
-def deferred_type(spelling: Any, name: str) -> Any:
+def deferred_type(spelling: Any, name: str = "dtype") -> Any:
     """`element_type`, for a caller that will compute nothing in it, such as a GPU's planner."""
     return _DEFERRED.get(str(spelling).removeprefix("torch.")) or element_type(spelling, name)
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tilestore_reference.array_rules import Shaped, check_reduction
-from tilestore_reference.dtypes import element_type
+from tilestore_reference.dtypes import checked_type
 
 MAX_RANK = 6
 FAR = 2**62  # past the end of any array, and still safe to add to an extent in int64
@@ -118,7 +118,7 @@ def check_tiles(
     tiles: Shaped, shape: Any, steps: Any, dim_map: Any, op: Any
 ) -> tuple[Tiling, tuple[int, ...]]:
     """The tiling and the shape of the array that `from_tiles` makes."""
-    dtype, shape = element_type(tiles.dtype, "the tiles' dtype"), extents("shape", shape, least=0)
+    dtype, shape = checked_type(tiles.dtype, "the tiles' dtype"), extents("shape", shape, least=0)
     rank = len(shape)
     if len(tiles.shape) != 2 * rank:
         raise ValueError(

@@ -336,14 +336,17 @@ def test_a_float32_running_sum_would_be_too_coarse(backend, strategy, rows, widt
     assert (abs(table.ravel().astype(float) - exact) <= 2.0**-10 + 2.0**-12 * (2048 + exact)).all()
 
 
-@pytest.mark.parametrize("count", [2_000, 25_000])
+@pytest.mark.parametrize("count", [3_000, 160_000])
 def test_a_mirror_with_one_copy_is_accurate_whether_or_not_it_spills(backend, count):
-    values = np.full((5, count), 2.0**-14, np.float16)
-    values[:, 0] = 1024
-    table, exact = np.full((5, 6000), -1024, np.float16), (count - 1) * 2.0**-14
+    """Other rows break up the popular one's runs, so that its terms reach the mirror one by one."""
+    rng = np.random.default_rng(0)
+    index = np.where(rng.random(count) < 0.5, 7, rng.integers(6000, size=count))
+    values = np.full((2, count), 2.0**-15, np.float16)
+    index[0], values[:, 0] = 7, 1024
+    table, exact = np.full((2, 6000), -1024, np.float16), (np.sum(index == 7) - 1) * 2.0**-15
     with forcing("mirror"):
-        backend.call(ts.scatter_add, table, np.full(count, 7), values, axis=1, skip_invalid=True)
-    assert (abs(table[:, 7].astype(float) - exact) <= 2.0**-10 + 2.0**-12 * (2048 + exact)).all()
+        backend.call(ts.scatter_add, table, index, values, axis=1, skip_invalid=True)
+    assert (abs(table[:, 7].astype(float) - exact) <= 2.0**-9 + 2.0**-12 * (2048 + exact)).all()
 
 
 @pytest.mark.parametrize("deterministic", [False, True])

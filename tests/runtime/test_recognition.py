@@ -50,7 +50,7 @@ def shortcut(fake):
 
     from tilestore.runtime.libraries.pytorch_shortcut import shortcut
 
-    def make(**attributes):
+    def make(record=None, **attributes):
         def program(arrays, options):
             likeness = object()
             usual = {
@@ -59,7 +59,7 @@ def shortcut(fake):
                 "gpu": SimpleNamespace(context=1, ordinal=3),
                 "library": library_of(torch.Tensor),
             }
-            rest = {"sole_record": None, "new_slots": [], "written": 0}
+            rest = {"loaded": SimpleNamespace(sole_record=record), "new_slots": [], "written": 0}
             return SimpleNamespace(**usual | rest | attributes)
 
         operation = SimpleNamespace(recent={}, program=program, run_any=lambda *_: None)
@@ -80,7 +80,7 @@ def launching(shortcut):
     arguments = Pointer(0), Pointer(1, 4), 7, Length.above(9, -1), Length.above(9, -2)
     gpu = SimpleNamespace(overlaps_launches=False, function=lambda _: 5)
     record = record_of(gpu, [Launch(Kernel(""), (1, 1, 1), (1, 1, 1), arguments)], 4)
-    return shortcut(sole_record=record, new_slots=[11, 12], written=1)
+    return shortcut(record, new_slots=[11, 12], written=1)
 
 
 def test_a_call_that_only_launches_is_made_whole(fake, shortcut):

@@ -107,7 +107,9 @@ class Accumulation:
         fitting = min(_COPIED_BYTES, plan.machine.shared_bytes) // (size * sharing)
         useful = (turns << work.abreast) // rows  # a block's updates to each row
         copies = 1 << max(1, min(32, fitting, useful)).bit_length() - 1
-        terms = turns + (turns << work.abreast) // copies + work.blocks(block) // slabs
+        # A term passes through a thread's run, a copy that some teams share, and a real cell.
+        teams_to_copy = ceil_div(block, cut.threads.value * copies)
+        terms = turns + turns * teams_to_copy + work.blocks(block) // slabs
         spills = self.spills and self.spills._replace(are_needed=int(terms > _ACCURATE_TERMS))
         how = Shelter(True, copies), Band(0, rows), block, copies * size
         replace(self, spills=spills)._launch(plan, work, *how)

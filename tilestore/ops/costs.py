@@ -54,7 +54,7 @@ def of_atomics(updates: Updates, machine: Machine) -> float:
     """Atomics on the table itself."""
     dtype = updates.table.start.dtype
     sizes = updates.indices, updates.section, dtype.itemsize
-    unpadded = updates.count * _UNPADDED * (dtype == float32 and updates.section.width == 3)
+    unpadded = updates.count * _UNPADDED * _is_unpadded(updates)
     reads = updates.count * updates.section.size * reads_first(updates.op, dtype)
     elected = _of_elected(*sizes) + reads * _READ_FIRST
     elected *= 5 / 4 if _straddles_sectors(updates) else 1
@@ -96,10 +96,13 @@ def _of_claims(updates: Updates) -> float:
     return _CLAIMS + updates.count * _CLAIM
 
 
-def gains_by_padding(updates: Updates) -> bool:
+def gains_by_vectors(updates: Updates) -> bool:
     """Whether float32 sums may be quicker than atomics on a table that has that type itself."""
-    is_bundled = updates.bundled is not updates
-    return updates.table.start.dtype == float32 and (updates.section.width == 3 or is_bundled)
+    return _is_unpadded(updates) or (updates.table.start.dtype == float32 and updates.has_lines)
+
+
+def _is_unpadded(updates: Updates) -> bool:
+    return updates.table.start.dtype == float32 and updates.section.width == 3
 
 
 def has_vectors(op: str, dtype: np.dtype) -> bool:

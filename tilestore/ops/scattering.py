@@ -126,7 +126,7 @@ def _plan_reduction(
             in_float32 = float_sum and table.dtype.itemsize == 2
             if not in_float32:
                 ways["atomics"] = by_atomics.reduce
-            if in_float32 or (float_sum and costs.gains_by_padding(updates)):
+            if in_float32 or (float_sum and costs.gains_by_vectors(updates)):
                 ways["sums"] = by_atomics.add_in_float32
             if in_float32:
                 ways["claiming"] = by_claiming.add_in_float32

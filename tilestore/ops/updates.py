@@ -57,13 +57,18 @@ class Updates:
         layouts = [(x.start.dtype, x.lanes(width), type(x.column_stride)) for x in arrays]
         return width, len(self.section.slabs), self.indices.start.dtype, *layouts
 
+    @property
+    def has_lines(self) -> bool:
+        """Whether there are slabs of single columns, as along the last axis of a C-order array."""
+        return self.section.width == 1 and bool(self.section.slabs)
+
     @cached_property
     def bundled(self) -> Updates:
-        """The same call with slabs of single columns in fours, which share an index and an atomic.
+        """The same call with any lines in fours, which share an index and an atomic.
 
         That is for sums in rows of our own, where the four are neighbours.
         """
-        if self.section.width > 1 or not self.section.slabs:
+        if not self.has_lines:
             return self
         *outer, lines = self.section.slabs
         section = Section((*outer, ceil_div(lines, _BUNDLE)), _BUNDLE, (lines - 1) % _BUNDLE + 1)

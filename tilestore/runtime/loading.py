@@ -39,13 +39,15 @@ class LoadedPlan:
         self.pool = self.library.pool(gpu.ordinal) or Pool(gpu.take, gpu.give_back, MemoryError)
         slot_count = len(plan.operands) + open_lengths
         self.steps: list[Step | Inspect] = []
-        self.record = b""  # of the last launches that follow each other
+        record = b""
         for kind, steps in groupby(plan.steps, type):
             if kind is Launch:
-                self.record = record_of(gpu, cast(Iterable[Launch], steps), slot_count)
-                self.steps.append(launcher(self.record))
+                record = record_of(gpu, cast(Iterable[Launch], steps), slot_count)
+                self.steps.append(launcher(record))
             else:
                 self.steps += cast(Iterable[Inspect], steps)
+        only_launches = not (self.waits or self.scratch_bytes or plan.result)
+        self.sole_record = record if only_launches else None
         if (identity := plan.identity()) not in gpu.with_alternatives:
             for launch in plan.launches():
                 gpu.function(launch)

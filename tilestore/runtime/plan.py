@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilestore.runtime.lengths import Length, Shape
-from tilestore_reference.dtypes import PACKED_BYTES
+from tilestore_reference.dtypes import PACKED_BYTES, deferred_type
 
 
 @dataclass(frozen=True)
@@ -156,12 +156,12 @@ class Plan:
 
     def scratch(self, shape: tuple[int, ...], dtype: Any) -> Operand:
         """A contiguous array, with undefined contents, that lasts until the last step."""
-        self.temporaries.append(self._allocate(shape, np.dtype(dtype)))
+        self.temporaries.append(self._allocate(shape, dtype))
         return self.temporaries[-1]
 
     def alarm(self) -> Operand:
         """An int64 for an `Inspect`, zero at first. It is in host memory, so it needs no copy."""
-        return self._allocate((1,), np.dtype(np.int64))
+        return self._allocate((1,), np.int64)
 
     def launch(
         self, kernel: Kernel, grid: Any, block: Any, *arguments: Any, shared_bytes: int = 0
@@ -193,7 +193,8 @@ class Plan:
             planner(other)
             yield from other.launches()
 
-    def _allocate(self, shape: tuple[int, ...], dtype: np.dtype) -> Operand:
+    def _allocate(self, shape: tuple[int, ...], spelling: Any) -> Operand:
+        dtype = deferred_type(spelling)
         operand = Operand(Pointer(len(self.operands)), dtype, shape, dense_strides(shape))
         self.operands.append(operand)
         return operand

@@ -48,12 +48,6 @@ class Program:
         arrays = {slot: _as_given(planned[slot], self.layouts[slot]) for slot in slots}
         return Overlaps(self.names, arrays, self.written)
 
-    @property
-    def sole_record(self) -> bytes | None:
-        """The record of the launches, if they are all that `queue` does."""
-        loaded = self.loaded
-        return None if loaded.waits or loaded.scratch_bytes or self.make_result else loaded.record
-
     def run(self, arrays: Sequence[Any], addresses: list[int], stream: Any) -> Any:
         """Queue the plan, and return its new array or else the one that it changes."""
         if not self.gpu.is_current():

@@ -9,6 +9,7 @@ import numpy as np
 
 from tilestore.runtime.lengths import Shape, true_shape
 from tilestore.runtime.plan import Inspect, Launch, Plan, Pointer
+from tilestore_reference.dtypes import element_type
 
 _UNWRITTEN = 0xCB  # far from zero in every type, so that counting on fresh memory fails here too
 
@@ -20,7 +21,7 @@ def run_simulated(
     arrays = [*arguments]
     for new in filter(None, plan.operands[len(arguments) :]):
         shape = true_shape(new.shape, true_shapes) if new is plan.result else new.shape
-        arrays.append(_allocate(shape, new.dtype))
+        arrays.append(_allocate(shape, element_type(new.dtype)))
     buffers = [array for array in arrays if array is not None]
     slots = [0 if array is None else array.ctypes.data for array in arrays]
     slots += map(math.prod, true_shapes)

@@ -72,7 +72,7 @@ class Library:
         return nullcontext()
 
     def allocator(self, device: int, shape: tuple[int, ...], dtype: np.dtype) -> Allocator:
-        """A maker of contiguous arrays, called while `device` is current."""
+        """A maker of contiguous arrays, called with `device` current. `dtype` may be deferred."""
         raise NotImplementedError
 
     def pool(self, device: int) -> Pool | None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tilestore.runtime import driver
 from tilestore.runtime.libraries.base import Allocator, Library, View, layout_of
+from tilestore_reference.dtypes import element_type
 
 
 class Numba(Library):
@@ -31,6 +32,8 @@ class Numba(Library):
 
     def allocator(self, device: int, shape: tuple[int, ...], dtype: np.dtype) -> Allocator:
         from numba import cuda
+
+        dtype = element_type(dtype)
 
         def allocate(like: Any, stream: int) -> tuple[int, Any]:
             if stream and stream == self.stream(like, device) and hasattr(like, "stream"):
@@ -60,6 +63,8 @@ class CuPy(Numba):
 
     def allocator(self, device: int, shape: tuple[int, ...], dtype: np.dtype) -> Allocator:
         import cupy
+
+        dtype = element_type(dtype)
 
         def allocate(like: Any, stream: int) -> tuple[int, Any]:
             array = cupy.empty(shape, dtype)

@@ -42,7 +42,7 @@ def shortcut(
             program.queue,
             program.gpu.context,
             partial(current_stream, program.gpu.ordinal),
-            program.sole_record,
+            program.loaded.sole_record,
             program.new_slots,
             program.written,
             program.library.mark_changed,
