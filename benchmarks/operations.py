@@ -57,7 +57,7 @@ SWEEP = [
     Workload("bfloat16", 66, "sorted", 19_800, 140_736, axis=1),
     Workload("float64", 2, "sorted", 3_252_438, 4_114),
 ]
-DRAWN = drawn(240, seed=23)
+DRAWN = drawn(480, seed=41)
 OTHERS = [
     Workload("float16", 128),
     Workload("float32", 64, "zipf"),

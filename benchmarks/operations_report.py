@@ -1,10 +1,11 @@
 """Write the results of benchmarks.operations into docs/performance.md and its chart."""
 
+import math
 import re
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean, median, stdev
 
 from matplotlib.figure import Figure
 
@@ -17,13 +18,13 @@ SIZE_BITS = 6, 17, 21, 24, 27  # where the classes of drawn shapes meet
 
 def write(results: dict) -> None:
     """Replace what stands between each pair of <!-- name --> markers."""
-    (imported, first_call), (_, with_ml_dtypes) = results["start"].values()
+    (imported, first_call), (_, in_bfloat16) = results["start"].values()
     copy = f"A device copy moves {results['bandwidth'] / 1e6:.2f} TB/s."
     calls = [(name, f"{us:.1f}") for name, us in results["host"].items()]
     start = (
         f"`import tilestore` takes {imported:.3f} s. With its kernels on disk, "
         f"a new process's first call takes {first_call:.2f} s in float16, "
-        f"and {with_ml_dtypes:.2f} s in bfloat16, which must import `ml_dtypes`."
+        f"and {in_bfloat16:.2f} s in bfloat16."
     )
     blocks = {
         "machine": f"{results['machine']}.\n{copy}",
@@ -70,7 +71,11 @@ def _by_size(rows: list[dict]) -> str:
             line += [_lead(geometric_mean(leads)), sum(round(lead, 2) < 1 for lead in leads)]
         lines.append(line)
     leads = "lead", "shapes lost", "lead over accurate", "shapes lost"
-    return markdown_table(["elements added", "shapes", "tilestore, median", *leads], lines)
+    table = markdown_table(["elements added", "shapes", "tilestore, median", *leads], lines)
+    error = math.expm1(stdev(math.log(_over_peers(row)) for row in rows) / math.sqrt(len(rows)))
+    return (
+        f"{table}\n\nAnother draw would differ: the overall lead's standard error is {error:.0%}."
+    )
 
 
 def _worst(rows: list[dict]) -> list[dict]:
@@ -111,7 +116,7 @@ def _deterministic(rows: list[dict]) -> str:
 
 
 def _time(us: float | None) -> str:
-    return "" if us is None else f"{'> ' * (us < 0)}{abs(us):,.0f}"
+    return "" if us is None else f"{'> ' * (us < 0)}{abs(us):,.{int(abs(us) < 9.95)}f}"
 
 
 def _lead(ratio: float) -> str:

@@ -22,6 +22,7 @@ CASES = [
     ("add", Workload("float32", 87, "uniform", 122_658, 36_766)),
     *(("add", Workload("float32", 64, "uniform", 400_000, 50_000, relu=r)) for r in (False, True)),
     ("add", Workload("float32", 1, "uniform", 10**7, 10**8)),
+    ("add", Workload("bfloat16", 1, "sorted", 1_808_091, 37_976_169)),
     ("add", Workload("bfloat16", 66, "sorted", 19_800, 140_736, axis=1)),
     ("max", Workload("float32", 1, "uniform", 2**22, 2**20)),
     ("max", Workload("float32", 87, "uniform", 122_658, 36_766)),
