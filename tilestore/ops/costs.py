@@ -35,7 +35,7 @@ _MOST_ABREAST, _SHORT_LINE = 4, 16 * LARGE_BLOCK  # mirrors; and updates to each
 _CROWDED_MIRROR = 128 << 10  # bytes; with no room for copies, its atomics take twice as long
 
 # These three are within one block.
-_SCANNED_UPDATE, _GROUPED_UPDATE, _GROUPED_ELEMENT = 320, 330, 120
+_SCANNED_UPDATE, _GROUPED_UPDATE, _GROUPED_ELEMENT = 320, 330, 96
 _POPULAR_SHARE = 0.24  # of the updates, that we expect to name one row
 _GROUPED_SLAB = 10  # of a named row, since neighbouring threads then write far apart
 
