@@ -1,5 +1,6 @@
 """A call on PyTorch tensors like those of an earlier one skips reading their attributes."""
 
+import gc
 import itertools
 import sys
 from types import SimpleNamespace
@@ -194,15 +195,15 @@ def test_a_shortcut_keeps_nothing(fake, shortcut):
     tensors = torch.zeros(4), torch.zeros(4), torch.zeros(4).to_sparse()
     runs = shortcut(), launching(shortcut), shortcut(queue=lambda *_: None)
 
-    def every_way():
-        for run, count, stream in itertools.product(runs, (2, 3), (None, 2**40)):
+    def in_every_way():
+        for _, run, count, stream in itertools.product(range(200), runs, (2, 3), (None, 2**40)):
             run(tensors[:count], ([0],), stream)
         fake.launches.clear()
+        gc.collect()  # the stand-in driver leaves cycles
 
-    every_way()
+    in_every_way()
     counts, blocks = list(map(sys.getrefcount, tensors)), sys.getallocatedblocks()
-    for _ in range(1000):
-        every_way()
+    in_every_way()
     assert list(map(sys.getrefcount, tensors)) == counts
     assert sys.getallocatedblocks() < blocks + 100
 
