@@ -87,7 +87,7 @@ def of_claimed_sums(updates: Updates, machine: Machine) -> float:
     among_updates = updates.indices._replace(rows=updates.count)
     summed = duplicates * _of_elected(among_updates, padded, float32.itemsize)
     clearing = padded.size * _CLEARED_SUM
-    return _of_claims(updates) + 2 * _LAUNCH + clearing + summed + _of_runs(updates)
+    return _of_claims(updates) + 2 * _LAUNCH + clearing + summed + _of_runs(updates.bundled)
 
 
 def _of_claims(updates: Updates) -> float:
