@@ -19,7 +19,8 @@ def fake(monkeypatch):
     @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, pointers, ctypes.c_void_p)
     def launch_kernel(address, kernel, parameters, extra):
         status, config = fake.status(), cu.CUlaunchConfig(address)
-        sizes = [getattr(config, f"{kind}Dim{x}") for kind in ("grid", "block") for x in "XYZ"]
+        sizes = config.gridDimX, config.gridDimY, config.gridDimZ
+        sizes += config.blockDimX, config.blockDimY, config.blockDimZ
         attributes = ctypes.c_void_p.from_address(address + 40).value  # config.attrs is blind to it
         fake.launches.append(
             SimpleNamespace(
