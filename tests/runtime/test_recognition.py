@@ -33,6 +33,7 @@ CHANGES = {
 }
 UNUSUAL = {
     "negation": lambda x: torch._neg_view(x),
+    "integer negation": lambda x: torch._neg_view(x.long()),
     "gradients": lambda x: x.clone().requires_grad_(),
     "device": lambda x: x.to("meta"),
     "type": lambda x: x.tolist(),

@@ -30,7 +30,6 @@ _DATA, _DEVICE, _RANK_AND_DTYPE, _SHAPE, _STRIDES, _BYTE_OFFSET = (
     getattr(DLTensor, field).offset // WORD.itemsize
     for field in ("data", "device_type", "rank", "shape", "strides", "byte_offset")
 )
-_SIGNED = 0  # DLPack's code for such integers
 _DESCRIBE = 5  # the word of DLPackExchangeAPI that holds dltensor_from_py_object_no_sync
 
 
@@ -73,11 +72,9 @@ class Glance:
             call("PyErr_Clear")
         decline_if(has_failed)
         decline_if((view[_DATA] == 0) | (view[_DEVICE].astype(INT) != self._device_type))
-        # An integer has no gradient, and only parts of complex numbers are negated lazily.
-        with when(_byte(view, "code") != _SIGNED):
-            decline_if(_answer(torch.Tensor.is_neg, tensor) != borrowed(False))
-            with when(_attribute(tensor, "requires_grad") != borrowed(False)):
-                decline_if(_answer(torch.is_grad_enabled) != borrowed(False))
+        decline_if(_answer(torch.Tensor.is_neg, tensor) != borrowed(False))
+        with when(_attribute(tensor, "requires_grad") != borrowed(False)):
+            decline_if(_answer(torch.is_grad_enabled) != borrowed(False))
         return view
 
     def _note_layout(self, tensor: Value, view: Words) -> Value:
