@@ -104,7 +104,7 @@ def lane_count(dtype: np.dtype) -> int:
 
 def check_convertible(source: np.dtype, target: np.dtype, name: str = "values") -> None:
     """Refuse any implicit conversion but float to float."""
-    if not (is_float(source) and is_float(target)) and source != target:
+    if source != target and not (is_float(source) and is_float(target)):
         raise TypeError(
             f"{name} of type {source} cannot become {target}: only float types convert "
             f"implicitly; cast to {target} first"

@@ -97,11 +97,12 @@ def test_every_length_loads_the_same_kernels(operation, dtype, width):
     assert len({frozenset(launch.kernel for launch in plan.launches()) for plan in plans}) == 1
 
 
-@pytest.mark.parametrize(("count", "rows"), [(2, 4), (16, 16), (300, 100)])
-def test_many_short_lines_need_neither_a_block_each_nor_new_kernels(count, rows):
+@pytest.mark.parametrize(("count", "rows", "steps"), [(2, 4, 1), (16, 16, 3), (300, 100, 3)])
+def test_many_short_lines_need_neither_a_block_each_nor_new_kernels(count, rows, steps):
     plans = [planned(_SCATTER_ADD, "f4", lines, count, rows, axis=1) for lines in (2, 2**20)]
     few, many = ({launch.kernel for launch in plan.launches()} for plan in plans)
     assert few == many
+    assert len(plans[1].steps) == steps
     assert all(step.grid[0] * step.block[0] <= 2**20 * count for step in plans[1].steps)
 
 
