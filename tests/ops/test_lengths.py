@@ -9,7 +9,7 @@ import tilestore as ts
 from tests.ops.cases import STRATEGIES, forcing, replanning
 from tilestore import reference
 from tilestore.runtime import lengths, operation
-from tilestore.runtime.lengths import Length
+from tilestore.runtime.lengths import Length, bound_class
 from tilestore.testing import assert_guards_intact, assert_same_bits, guarded
 
 
@@ -24,6 +24,14 @@ def test_a_bound_is_close_and_on_the_same_side_of_each_power_of_two(length, powe
         bound = Length.above(each, -1)
         assert each <= bound <= each + each / 32
         assert np.sign(bound - 2**power) == np.sign(each - 2**power)
+
+
+def test_lengths_are_of_one_class_just_if_they_have_one_bound():
+    near = (2**power + i * 2**power // 64 for power in range(6, 30) for i in range(64))
+    every = [*range(5000), *(length + i for length in near for i in (-1, 0, 1))]
+    pairs = {(Length.above(each, -1), bound_class(np.int64(each))) for each in every}
+    bounds, classes = map(set, zip(*pairs, strict=True))
+    assert len(pairs) == len(bounds) == len(classes)
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
@@ -92,3 +100,20 @@ def test_nearby_lengths_share_a_plan_on_a_gpu(strategy):
         assert operation._load.cache_info().misses == 1
     for count, block in zip(counts, blocks, strict=True):
         assert (block == 1 + torch.bincount(index[:count], minlength=2 * count)[:, None]).all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("checked", [False, True])
+def test_a_shared_plan_gives_each_call_its_own_shape_and_error(checked):
+    torch = pytest.importorskip("torch")
+    options = {} if checked else {"padding": 0}
+    for rows, shape in (1001, (3, 667)), (1002, (2, 1001)), (1003, (2003, 1)), (1001, (3, 667)):
+        table = torch.rand(rows, 3, device="cuda")
+        index = torch.randint(rows, shape, device="cuda")
+        assert torch.equal(ts.gather(table, index, **options), table[index])
+        index[1, 0] = rows
+        if checked:
+            with pytest.raises(IndexError, match=rf"\[1, 0\] is {rows}, outside 0 <= i < {rows}"):
+                ts.gather(table, index)
+        else:
+            assert not ts.gather(table, index, padding=0)[1, 0].any()

@@ -2,16 +2,21 @@
 
 import gc
 import itertools
+import operator
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import tilestore as ts
+from tilestore.ops.loosening import loosen
 from tilestore.runtime.launches import record_of
 from tilestore.runtime.lengths import Length
 from tilestore.runtime.libraries import library_of
+from tilestore.runtime.libraries.base import Layout, Pool
+from tilestore.runtime.operation import _views
 from tilestore.runtime.plan import Kernel, Launch, Pointer
 from tilestore_reference.dtypes import ELEMENT_NAMES
 
@@ -52,19 +57,23 @@ def shortcut(fake):
 
     from tilestore.runtime.libraries.pytorch_shortcut import shortcut
 
-    def make(record=None, **attributes):
+    def make(record=None, indexes=False, scratch=(), pool=None, **attributes):
         def program(arrays, options):
             likeness = object()
+            offsets = dict(enumerate(scratch))
+            room = {"scratch_offsets": offsets, "scratch_bytes": 1000 * len(offsets), "pool": pool}
             usual = {
                 "run": lambda *arguments: ("run", *arguments),
-                "queue": lambda arrays, addresses, stream: (likeness, addresses),
+                "queue": lambda arrays, addresses, shapes, stream: (likeness, addresses, shapes),
                 "gpu": SimpleNamespace(context=1, ordinal=3),
                 "library": library_of(torch.Tensor),
+                "loaded": SimpleNamespace(sole_record=record, **room),
+                "written": 0,
             }
-            rest = {"loaded": SimpleNamespace(sole_record=record), "new_slots": [], "written": 0}
-            return SimpleNamespace(**usual | rest | attributes)
+            return SimpleNamespace(**usual | attributes)
 
-        operation = SimpleNamespace(recent={}, program=program, run_any=lambda *_: None)
+        kind = {"loosen": indexes and loosen, "options": ("axis",), "run_any": lambda *_: None}
+        operation = SimpleNamespace(recent={}, program=program, **kind)
         return shortcut(operation, DLDeviceType.kDLCPU, lambda device: 2**40 + device)
 
     return make
@@ -77,36 +86,109 @@ def glance(shortcut):
     return lambda arrays, options=(0, 0.5): run(arrays, options, None)
 
 
-def launching(shortcut):
-    """A shortcut that changes its second array, with one launch."""
-    arguments = Pointer(0), Pointer(1, 4), 7, Length.above(9, -1), Length.above(9, -2)
+def launching(shortcut, pool=None):
+    """A shortcut that changes the last of a table, an index and an array, with one launch."""
+    scratch = (0, 256) if pool else ()
+    arguments = Pointer(0), Pointer(2 + len(scratch), 4), 7, *(Length.above(9, -i) for i in (1, 2))
     gpu = SimpleNamespace(overlaps_launches=False, function=lambda _: 5)
-    record = record_of(gpu, [Launch(Kernel(""), (1, 1, 1), (1, 1, 1), arguments)], 4)
-    return shortcut(record, new_slots=[11, 12], written=1)
+    record = record_of(gpu, [Launch(Kernel(""), (1, 1, 1), (1, 1, 1), arguments)], 5 + len(scratch))
+    return shortcut(record, True, scratch, pool, written=2)
+
+
+def indexing(rows=11, shape=(3, 4), row=(2,)):
+    return (
+        torch.zeros((rows, *row)),
+        torch.zeros(shape, dtype=torch.int64),
+        torch.zeros(shape + row),
+    )
 
 
 def test_a_call_that_only_launches_is_made_whole(fake, shortcut):
     run = launching(shortcut)
-    for _ in range(2):
-        source, target = torch.zeros(4), torch.zeros(4)
-        assert run((source, target), (), None) is target
+    for rows, count in (1001, 2001), (1002, 2002):
+        source, _, target = tensors = indexing(rows, (count,))
+        assert run(tensors, (0,), None) is target
         assert (source._version, target._version) == (0, 1)
-        parameters = [source.data_ptr(), target.data_ptr() + 4, 7, 12, 11]
+        parameters = [source.data_ptr(), target.data_ptr() + 4, 7, count, rows]
         assert [(x.stream, x.parameters) for x in fake.launches] == [(2**40 + 3, parameters)]
         fake.launches.clear()
 
     fake.status = lambda: 1
     with pytest.raises(RuntimeError, match="INVALID_VALUE"):
-        run((source, target), (), None)
+        run(tensors, (0,), None)
     assert target._version == 1
+
+
+def test_scratch_is_given_back_whatever_happens(fake, shortcut):
+    pool, tensors = Pool(mock.Mock(return_value=2**41), mock.Mock(), MemoryError), indexing()
+    pool.give_back.return_value = None
+    run = launching(shortcut, pool)
+    assert run(tensors, (0,), None) is tensors[2]
+    assert fake.launches[0].parameters[1:] == [2**41 + 256 + 4, 7, 12, 11]
+    fake.status = lambda: 1
+    with pytest.raises(RuntimeError, match="INVALID_VALUE"):
+        run(tensors, (0,), None)
+    assert pool.take.mock_calls == [mock.call(2000, 2**40 + 3)] * 2
+    assert pool.give_back.mock_calls == [mock.call(2**41, 2**40 + 3)] * 2
+
+    fake.status, pool.give_back.side_effect = lambda: 0, ZeroDivisionError
+    with pytest.raises(ZeroDivisionError):
+        run(tensors, (0,), None)
+
+
+def test_a_lack_of_scratch_is_left_to_the_program_to_explain(fake, shortcut):
+    pool = Pool(mock.Mock(side_effect=[MemoryError, KeyboardInterrupt]), mock.Mock(), MemoryError)
+    run, tensors = launching(shortcut, pool), indexing()
+    assert run(tensors, (0,), None)[1] == [tensor.data_ptr() for tensor in tensors]
+    with pytest.raises(KeyboardInterrupt):
+        run(tensors, (0,), None)
+    assert not fake.launches
+    assert not pool.give_back.called
 
 
 @pytest.mark.parametrize(("context", "stream"), [(0, None), (2, None), (1, 0)])
 def test_another_context_or_a_named_stream_is_left_to_the_program(fake, shortcut, context, stream):
-    fake.context, tensors = context, (torch.zeros(4), torch.zeros(4))
-    addresses = [tensor.data_ptr() for tensor in tensors]
-    assert launching(shortcut)(tensors, (), stream) == ("run", tensors, addresses, stream)
+    fake.context, tensors = context, indexing()
+    given = tensors, [tensor.data_ptr() for tensor in tensors], ((11,), (3, 4)), stream
+    assert launching(shortcut)(tensors, (0,), stream) == ("run", *given)
     assert not fake.launches
+
+
+def test_calls_are_alike_if_their_lengths_have_the_same_bounds(shortcut):
+    run = shortcut(indexes=True)
+
+    def likeness(*sizes, axis=0, count=3):
+        return run((*indexing(*sizes)[:count], None)[:3], (axis,), None)[0]
+
+    assert likeness(1001, (2001,)) == likeness(1002, (2002,))
+    assert likeness(9, (3, 667), (2, 5)) == likeness(9, (2, 1001), (2, 5))
+    assert likeness(9, (2001,), count=2) == likeness(9, (2002,), count=2)
+    assert likeness(9, (2001,), axis=1) != likeness(9, (2002,), axis=1)
+    assert len({likeness(9, (count,)) for count in range(1024, 2048)}) == 33
+
+
+def test_calls_are_alike_only_if_they_share_a_plan(shortcut):
+    run, plans, sizes = shortcut(indexes=True), {}, (1, 2, 65, 66, 67)
+    shapes = [(), *itertools.product(sizes), (1, 65), (2, 33), (33, 2)]
+    forms = [lambda x: x, lambda x: torch.zeros(*x.shape, 2, dtype=x.dtype)[..., 0]]
+    for rows, shape, row, axis, spaced in itertools.product(
+        sizes, shapes, shapes, (0, 1), range(4)
+    ):
+        table, index, values = (
+            forms[i == spaced](x) for i, x in enumerate(indexing(rows, shape, row))
+        )
+        others = values, None, torch.zeros(row), torch.zeros(row + shape), torch.zeros(66, *row)
+        for tensors in [(table, index, other) for other in others]:
+            likeness, _, true_shapes = run(tensors, (axis,), None)
+            layouts = [view and Layout(*view) for view in _views(tensors)[1]]
+            loose, expected = loosen(layouts, axis, broadcasts=True)
+            assert expected in (true_shapes, ())
+            plan = [each and (each.shape, spanning_strides(each)) for each in loose], len(expected)
+            assert plans.setdefault(likeness, plan) == plan
+
+
+def spanning_strides(layout):
+    return [stride for n, stride in zip(layout.shape, layout.strides, strict=True) if n > 1]
 
 
 def test_a_program_that_makes_no_array_has_changed_one(shortcut):
@@ -120,7 +202,7 @@ def test_a_program_that_makes_no_array_has_changed_one(shortcut):
 @pytest.mark.parametrize("name", CHANGES)
 def test_tensors_are_alike_only_if_all_but_their_place_is_the_same(glance, name):
     first, second, change = torch.zeros(4, 4), torch.zeros(8, 4)[4:], CHANGES[name]
-    likeness, addresses = glance((first, second, None))
+    likeness, addresses, _ = glance((first, second, None))
     assert addresses == [first.data_ptr(), second.data_ptr(), 0]
     assert glance((torch.ones(4, 4), torch.ones(4, 4), None))[0] == likeness
     others = glance((change(first), second, None)), glance((first, change(second), None))
@@ -193,12 +275,15 @@ def test_tensors_whose_ranges_meet_are_left_to_the_slow_way(glance, dtype):
 
 
 def test_a_shortcut_keeps_nothing(fake, shortcut):
-    tensors = torch.zeros(4), torch.zeros(4), torch.zeros(4).to_sparse()
-    runs = shortcut(), launching(shortcut), shortcut(queue=lambda *_: None)
+    *tensors, sparse = *indexing(1000, (300,)), torch.zeros(4).to_sparse()
+    pool = Pool(operator.add, lambda *_: None, MemoryError)
+    runs = shortcut(), shortcut(indexes=True, queue=lambda *_: None)
+    runs += launching(shortcut), launching(shortcut, pool)
 
     def in_every_way():
-        for _, run, count, stream in itertools.product(range(200), runs, (2, 3), (None, 2**40)):
-            run(tensors[:count], ([0],), stream)
+        calls = tuple(tensors), (*tensors[:2], sparse)
+        for _, run, call, stream in itertools.product(range(200), runs, calls, (None, 2**40)):
+            run(call, ([0],), stream)
         fake.launches.clear()
         gc.collect()  # the stand-in driver leaves cycles
 

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilestore.runtime.lengths import Length
+from tilestore.runtime.lengths import OPEN_BELOW, Length
 from tilestore.runtime.plan import Kernel, Operand, Plan, map_leaves
 
-THREADS = 256
+WARP, THREADS = 32, 256
 BLOCKS_PER_PROCESSOR = 4  # which leaves each thread 64 registers
 LARGE_BLOCK = BLOCKS_PER_PROCESSOR * THREADS  # threads, which have a multiprocessor to themselves
-WIDE = 2**30  # which leaves an int32 room for the sum of two arguments
+WIDE = OPEN_BELOW  # arguments from here on are int64
 
 
 class Fixed(int):

@@ -4,15 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tilestore.ops.launching import WIDE
-from tilestore.runtime.lengths import Length, Shape
+from tilestore.runtime.lengths import OPEN_BELOW, Length, Shape
 from tilestore.runtime.libraries.base import Layout
 
 _ROWS, _COUNT = -2, -1  # slots
 
 
 def loosen(
-    layouts: Sequence[Any], options: dict[str, Any], broadcasts: bool = False
+    layouts: Sequence[Any], axis: Any, broadcasts: bool = False
 ) -> tuple[Sequence[Layout | None], Sequence[Shape]]:
     """Layouts with bounds for the table's rows and the number of indices, and the true shapes.
 
@@ -20,11 +19,11 @@ def loosen(
     Shapes that may be refused stay as they are, so that the error names them.
     """
     table, index, other = layouts
-    axis, shape, row = options["axis"], table.shape, tuple(table.shape)[1:]
+    shape, row = table.shape, tuple(table.shape)[1:]
     if type(axis) is not int or axis not in (0, -len(shape)) or not shape:
         return layouts, ()
     rows, count, rank = shape[0], math.prod(index.shape), len(index.shape)
-    if max(rows, count) >= WIDE or not (_is_contiguous(table) and _is_contiguous(index)):
+    if max(rows, count) >= OPEN_BELOW or not (_is_contiguous(table) and _is_contiguous(index)):
         return layouts, ()
     bound = Length.above(count, _COUNT)
     if other and other.shape == (*index.shape, *row) and _is_contiguous(other):
@@ -32,7 +31,7 @@ def loosen(
     elif other and not (broadcasts and other.shape in ((), row)):
         return layouts, ()
     table = table.reshaped((Length.above(rows, _ROWS), *row), table.strides)
-    return (table, index.reshaped((bound,), (1,)), other), ((rows,), index.shape)
+    return (table, index.reshaped((bound,), (1,)), other), ((rows,), tuple(index.shape))
 
 
 def _is_contiguous(layout: Layout) -> bool:

@@ -60,12 +60,6 @@ def queue(record: Value, slots: Words, stream: Value) -> Value:
     return branch(status.value == 0, partial(host.new_reference, None), partial(_raise, status))
 
 
-def fill(slots: Words, numbers: Value) -> None:
-    """In staged code, set the first slots from a list of integers."""
-    with counting(constant(0, WORD), call("PyList_Size", numbers)) as i:
-        slots[i] = call("PyLong_AsLongLong", call("PyList_GetItem", numbers, i))
-
-
 def _packed(gpu: driver.Gpu, launch: Launch, slot_count: int) -> bytes:
     """Each parameter is a number plus what is in a slot."""
     words = launch.words()
@@ -82,7 +76,9 @@ def _packed(gpu: driver.Gpu, launch: Launch, slot_count: int) -> bytes:
 
 
 def _launch(record: Value, numbers: Value, stream: Value) -> Value:
-    fill(slots := Words.on_stack(MOST_SLOTS), numbers)
+    slots = Words.on_stack(MOST_SLOTS)
+    with counting(constant(0, WORD), call("PyList_Size", numbers)) as i:
+        slots[i] = call("PyLong_AsLongLong", call("PyList_GetItem", numbers, i))
     handle = call("PyLong_AsLongLong", stream)
     host.raise_if(call("PyErr_Occurred") != 0)
     return queue(record, slots, handle)

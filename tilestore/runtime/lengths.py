@@ -4,9 +4,11 @@ Planning takes as long as a hundred launches, and many programs never meet the s
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 type Shape = tuple[int, ...]
 
+OPEN_BELOW = 2**30  # which leaves a kernel's int32 room for the sum of two
 _KEPT_BITS = 6  # so 33 plans serve each doubling, and a bound is at most 1/32 too large
 
 
@@ -31,9 +33,15 @@ class Length(int):
         return bound
 
 
+def bound_class(length: Any) -> Any:
+    """What two lengths share just if they share a bound. It takes a staged or NumPy int64."""
+    bits, dropped = length.astype(float).view("i8"), 53 - _KEPT_BITS
+    return (bits + ((1 << dropped) - 1) >> dropped) + (bits >> 52)
+
+
 def true_shape(shape: Shape, true_shapes: Sequence[Shape]) -> Shape:
     """A plan's `shape` as it is in one call."""
-    true: list[int] = []
+    true: Shape = ()
     for extent in shape:
         true += true_shapes[extent.slot] if type(extent) is Length else (extent,)
-    return tuple(true)
+    return true

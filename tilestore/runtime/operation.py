@@ -4,7 +4,7 @@ import pickle
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from tilestore.runtime.lengths import Shape
 from tilestore.runtime.libraries import library_of
 from tilestore.runtime.libraries.base import HOST, Layout, layout_of
+from tilestore.runtime.overlaps import Overlaps
 from tilestore.runtime.plan import Machine, Operand, Plan, Pointer
 from tilestore_reference.array_rules import (
     check_destination,
@@ -40,8 +41,9 @@ class Operation:
     options: tuple[str, ...]
     # Makes an array of the list or scalar given for a name, knowing the first array's dtype.
     literal: Callable[[str, Any, np.dtype], np.ndarray] = lambda name, value, _: np.asarray(value)
-    # Given the layouts and options, the layouts to plan for and what their `Length`s stand for.
-    loosen: Callable[..., tuple[Sequence[Any], Sequence[Shape]]] = lambda layouts, _: (layouts, ())
+    # Given the layouts and the axis, the layouts to plan for and what their `Length`s stand for.
+    # Only for a table, an index and a slice for each index, with an "axis" among the options.
+    loosen: Callable[..., tuple[Sequence[Any], Sequence[Shape]]] | None = None
     recent: dict[Hashable, Any] = field(default_factory=dict)  # what a shortcut has learnt
 
     def run(self, arrays: tuple[Any, ...], options: tuple[Any, ...], stream: Any) -> Any:
@@ -57,13 +59,13 @@ class Operation:
             return self._on_host(arrays, layouts, options, stream)
         if None in addresses:
             arrays, layouts = self._with_literals(arrays, addresses, layouts)
-        program = _prepare(self, pickle.dumps(options), *layouts)
-        program.overlaps.check(addresses)
-        return program.run(arrays, addresses, stream)
+        program, true_shapes, overlaps = _prepare(self, pickle.dumps(options), *layouts)
+        overlaps.check(addresses)
+        return program.run(arrays, addresses, true_shapes, stream)
 
     def program(self, arrays: Sequence[Any], options: Any) -> Any:
         """The program for arrays that are all on a GPU."""
-        return _prepare(self, pickle.dumps(options), *_views(arrays)[1])
+        return _prepare(self, pickle.dumps(options), *_views(arrays)[1])[0]
 
     def plan(self, layouts: Sequence[Layout | None], options: Any, machine: Machine) -> Plan:
         """Check a call on arrays of these layouts, and write down its steps."""
@@ -81,7 +83,9 @@ class Operation:
         return self.arrays.index(self.written)
 
     def _loosened(self, layouts: Sequence[Any], options: Any) -> tuple[Any, Sequence[Shape]]:
-        return self.loosen(layouts, dict(zip(self.options, options, strict=True)))
+        if not self.loosen:
+            return layouts, ()
+        return self.loosen(layouts, options[self.options.index("axis")])
 
     def _keywords(self, arrays: Sequence[Any], options: Sequence[Any]) -> dict[str, Any]:
         return dict(zip((*self.arrays, *self.options), (*arrays, *options), strict=True))
@@ -192,19 +196,21 @@ def _views(arrays: Sequence[Any]) -> tuple[list[Any], list[Any]]:
 
 @lru_cache(maxsize=MOST_PLANS)
 def _prepare(operation: Operation, options: bytes, *views: Any) -> Any:
-    """The program for a call on a GPU."""
+    """The program for a call on a GPU, the call's true shapes, and where its arrays may meet."""
     operation._check_together([view and view[1] for view in views])
     for name, view in zip(operation.arrays, views, strict=True):
         if view is None and name != operation.written:
             raise TypeError(f"{name} is None; pass an array")
     layouts = [view and Layout(*view) for view in views]
     loose, true_shapes = operation._loosened(layouts, pickle.loads(options))
-    return _load(operation, options, len(true_shapes), *loose)(layouts, true_shapes)
+    program = _load(operation, options, len(true_shapes), *loose)
+    given = {slot: operation._operand(slot, layouts[slot]) for slot in program.loaded.libraries}
+    return program, true_shapes, Overlaps(operation.arrays, given, operation._written)
 
 
 @lru_cache(maxsize=MOST_PLANS)
 def _load(operation: Operation, options: bytes, open_lengths: int, *layouts: Any) -> Any:
-    """The maker of programs for the calls that share a plan.
+    """The program of the calls that share a plan.
 
     A Length equals its bound, so `open_lengths` tells loosened layouts from exact ones.
     """
@@ -217,7 +223,7 @@ def _load(operation: Operation, options: bytes, open_lengths: int, *layouts: Any
     plan = operation.plan(layouts, pickle.loads(options), gpu.machine)
     uploads = [slot for slot, layout in enumerate(layouts) if layout and layout.library is _UPLOAD]
     loaded = LoadedPlan(plan, gpu, layouts, uploads, open_lengths)
-    return partial(Program, loaded, operation.arrays, operation._written)
+    return Program(loaded, operation._written, len(layouts))
 
 
 _UPLOAD = library_of(list)

@@ -65,7 +65,11 @@ class Operand:
 
 def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     """The strides, in elements, of a C-contiguous array."""
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    strides: Shape = ()
+    size = 1
+    for extent in reversed(shape):
+        strides, size = (size, *strides), size * extent
+    return strides
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilestore.runtime.lengths import Shape
 from tilestore.runtime.plan import dense_strides
 
 HOST = -1
@@ -30,8 +31,8 @@ class Layout(NamedTuple):
 
 type View = tuple[Any, Any]  # an array's address and its Layout
 
-# Given an array of the library and a stream, makes a new array; returns its address and itself.
-type Allocator = Callable[[Any, int], tuple[int, Any]]
+# Given an array of the library, a shape and a stream, returns a new array's address and itself.
+type Allocator = Callable[[Any, Shape, int], tuple[int, Any]]
 
 
 class Pool(NamedTuple):
@@ -71,7 +72,7 @@ class Library:
         """A context in which new arrays belong to `stream`."""
         return nullcontext()
 
-    def allocator(self, device: int, shape: tuple[int, ...], dtype: np.dtype) -> Allocator:
+    def allocator(self, device: int, dtype: np.dtype) -> Allocator:
         """A maker of contiguous arrays, called with `device` current. `dtype` may be deferred."""
         raise NotImplementedError
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilestore.runtime import driver
+from tilestore.runtime.lengths import Shape
 from tilestore.runtime.libraries.base import Allocator, Library, View, layout_of
 from tilestore_reference.dtypes import element_type
 
@@ -30,12 +31,12 @@ class Numba(Library):
         stream = array.__cuda_array_interface__.get("stream")
         return 0 if stream in (None, 1) else stream
 
-    def allocator(self, device: int, shape: tuple[int, ...], dtype: np.dtype) -> Allocator:
+    def allocator(self, device: int, dtype: np.dtype) -> Allocator:
         from numba import cuda
 
         dtype = element_type(dtype)
 
-        def allocate(like: Any, stream: int) -> tuple[int, Any]:
+        def allocate(like: Any, shape: Shape, stream: int) -> tuple[int, Any]:
             if stream and stream == self.stream(like, device) and hasattr(like, "stream"):
                 bound = like.stream  # the object itself, so that the result keeps the stream alive
             else:
@@ -61,12 +62,12 @@ class CuPy(Numba):
 
         return cupy.cuda.Stream.from_external(_Handle(stream))
 
-    def allocator(self, device: int, shape: tuple[int, ...], dtype: np.dtype) -> Allocator:
+    def allocator(self, device: int, dtype: np.dtype) -> Allocator:
         import cupy
 
         dtype = element_type(dtype)
 
-        def allocate(like: Any, stream: int) -> tuple[int, Any]:
+        def allocate(like: Any, shape: Shape, stream: int) -> tuple[int, Any]:
             array = cupy.empty(shape, dtype)
             return array.data.ptr, array
 

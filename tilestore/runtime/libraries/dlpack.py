@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tilestore.runtime.lengths import Shape
 from tilestore.runtime.libraries.base import HOST, Allocator, Layout, Library, View
 from tilestore.runtime.plan import dense_strides
 from tilestore_reference.dtypes import element_type
@@ -86,8 +87,8 @@ class DLPack(Library):
             like.__array_namespace__().asarray(result, device=like.device), result.dtype
         )
 
-    def allocator(self, device: int, shape: tuple[int, ...], dtype: np.dtype) -> Allocator:
-        def allocate(like: Any, stream: int) -> tuple[int, Any]:
+    def allocator(self, device: int, dtype: np.dtype) -> Allocator:
+        def allocate(like: Any, shape: Shape, stream: int) -> tuple[int, Any]:
             if not hasattr(like, "__array_namespace__"):
                 raise TypeError(f"a {type(like).__name__} has no array namespace; pass out=")
             namespace = like.__array_namespace__()

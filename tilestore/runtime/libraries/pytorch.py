@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils.dlpack import DLDeviceType
 
+from tilestore.runtime.lengths import Shape
 from tilestore.runtime.libraries.base import Allocator, Library, Pool, View
 from tilestore.runtime.plan import dense_strides
 from tilestore_reference.dtypes import element_type
@@ -71,17 +72,16 @@ class PyTorch(Library):
             return torch.cuda.stream(torch.cuda.default_stream(device))
         return torch.cuda.stream(torch.cuda.ExternalStream(stream, device))
 
-    def allocator(self, device: int, shape: tuple[int, ...], dtype: np.dtype) -> Allocator:
-        layout, kind = (shape, dense_strides(shape)), _spelled(dtype)
-        if torch.cuda.device_count() == 1:
-            # What torch.compile's code calls. It takes half the time, but cannot name a device.
-            empty = partial(torch._C._dynamo.guards._empty_strided_cuda, *layout, kind)
-        else:
-            empty = partial(torch.empty_strided, *layout, dtype=kind, device=device)
+    def allocator(self, device: int, dtype: np.dtype) -> Allocator:
+        kind, strides_of = _spelled(dtype), lru_cache(maxsize=1)(dense_strides)
+        # What torch.compile's code calls. It takes half the time, but cannot name a device.
+        empty = torch._C._dynamo.guards._empty_strided_cuda
+        if torch.cuda.device_count() > 1:
+            empty = partial(_empty_on, device)
 
-        def allocate(like: Any, stream: int) -> tuple[int, Any]:
+        def allocate(like: Any, shape: Shape, stream: int) -> tuple[int, Any]:
             try:
-                tensor = empty()
+                tensor = empty(shape, strides_of(shape), kind)
             except torch.OutOfMemoryError as error:
                 raise MemoryError(str(error)) from error
             return tensor.data_ptr(), tensor
@@ -102,6 +102,10 @@ class PyTorch(Library):
         return Pool(quickest, give_back, torch.OutOfMemoryError)
 
     mark_changed = staticmethod(torch._C._increment_version)
+
+
+def _empty_on(device: int, shape: Shape, strides: Shape, dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype, device=device)
 
 
 @cache

@@ -20,6 +20,7 @@ from tilestore.compiler.control import Variable, branch, counting, when
 from tilestore.compiler.host import INT, WORD, Words, borrowed, call, call_python
 from tilestore.compiler.values import Integer, Value, cast, constant, select
 from tilestore.runtime.libraries.dlpack import DLTensor, opened
+from tilestore.runtime.libraries.pytorch_lengths import Axes, Lengths
 
 _MOST_ARRAYS, _MOST_AXES, _MOST_OPTIONS = 4, 16, 8
 _PLAIN = torch.Tensor, torch.nn.Parameter  # a subclass may redefine its attributes
@@ -36,27 +37,44 @@ _DESCRIBE = 5  # the word of DLPackExchangeAPI that holds dltensor_from_py_objec
 class Glance:
     """Staged code that leaves the arrays' addresses in `starts`, unless it leaves by `decline_if`.
 
-    The `key` is a new reference. Calls have equal ones only if their layouts and options are alike.
+    The `key` is a new reference. Calls have equal ones only if they share a plan. Given the place
+    of the option `axis`, the arrays are those of a gather or scatter, and have `lengths`.
     """
 
     def __init__(
-        self, device_type: int, arrays: Value, options: Value, starts: Words, decline_if: Callable
+        self,
+        device_type: int,
+        axis: int | None,
+        arrays: Value,
+        options: Value,
+        starts: Words,
+        decline_if: Callable,
     ) -> None:
         self._decline_if, self._device_type = decline_if, device_type
         self._likeness = Words.on_stack(_MOST_ARRAYS * (4 + 2 * _MOST_AXES) + 2 * _MOST_OPTIONS)
         self._length = Variable(zero := constant(0, WORD))
+        self._all_axes = Words.on_stack(_MOST_ARRAYS * len(Axes._fields))
         self.count, ends = self._size(arrays, _MOST_ARRAYS), Words.on_stack(_MOST_ARRAYS)
         with counting(zero, self.count) as slot:
             array = host.items(arrays)[slot]
-            starts[slot] = ends[slot] = 0
-            with when((array != borrowed(None)) | (slot == 0)):
+            starts[slot] = ends[slot] = self._kept(slot)[0] = 0
+            with when((array != borrowed(None)) | (slot < (1 if axis is None else 2))):
                 view = self._view(array)
                 starts[slot] = view[_DATA] + view[_BYTE_OFFSET]
-                ends[slot] = starts[slot] + self._note_layout(array, view)
+                ends[slot] = starts[slot] + self._note_kind(slot, array, view)
                 with counting(zero, slot) as other:
                     decline_if((starts[slot] < ends[other]) & (starts[other] < ends[slot]))
             self._note(select(array == borrowed(None), -1, starts[slot] & 15))
         decline_if(_attribute(borrowed(forward_ad), "_current_level") != borrowed(-1))
+        self.lengths = None
+        if axis is None:
+            self._note_axes()
+        else:
+            table, index, slices = map(self._axes, range(3))
+            self.lengths = Lengths(table, index, slices, host.items(arrays)[2] != borrowed(None))
+            are_open = self.lengths.are_open & (host.items(options)[axis] == borrowed(0))
+            self._note(are_open.astype(WORD))
+            branch(are_open, partial(self.lengths.describe, self._note), self._note_axes)
         options_key = self._options_key(options)
         size = self._length.value * WORD.itemsize
         likeness = call("PyBytes_FromStringAndSize", self._likeness.address, size)
@@ -77,21 +95,32 @@ class Glance:
             decline_if(_answer(torch.is_grad_enabled) != borrowed(False))
         return view
 
-    def _note_layout(self, tensor: Value, view: Words) -> Value:
-        """Returns how many bytes the tensor spans. PyTorch has no negative strides."""
+    def _note_kind(self, slot: Value, tensor: Value, view: Words) -> Value:
+        """Note all but the axes, keep those, and return how many bytes the tensor spans."""
         rank, itemsize = view[_RANK_AND_DTYPE].astype(INT), _byte(view, "bits") >> 3
         self._decline_if(rank > _MOST_AXES)
         self._note(view[_DEVICE])
         self._note(view[_RANK_AND_DTYPE])
         with when(itemsize <= 1):  # DLPack is told that torch.int4, and its kin, are int8
             self._note(_attribute(tensor, "dtype"))
+        for place, word in enumerate((rank, view[_SHAPE], view[_STRIDES])):
+            self._kept(slot)[place] = word
         span = Variable(itemsize)
-        with counting(constant(0, INT), rank) as axis:
-            extent, stride = (Words(view[field])[axis] for field in (_SHAPE, _STRIDES))
-            self._note(extent)
-            self._note(stride)
+        with self._axes(slot).each() as (extent, stride):  # PyTorch has no negative strides
             span.value += (extent - 1) * stride * itemsize
         return span.value
+
+    def _note_axes(self) -> None:
+        with counting(constant(0, WORD), self.count) as slot, self._axes(slot).each() as axis:
+            for word in axis:
+                self._note(word)
+
+    def _axes(self, slot: Integer) -> Axes:
+        kept = self._kept(slot)
+        return Axes(kept[0], Words(kept[1]), Words(kept[2]))
+
+    def _kept(self, slot: Integer) -> Words:
+        return self._all_axes + slot * len(Axes._fields)
 
     def _options_key(self, options: Value) -> Value:
         """The options, or else their pickle, which is slow but takes anything."""

@@ -1,6 +1,6 @@
 """Machine code that makes a call like an earlier one, on PyTorch tensors, from start to end.
 
-Python would take as long as the driver. It is left the calls that do more than launch kernels.
+Python would take as long as the driver. It is left the calls that wait, or make an array.
 """
 
 from collections.abc import Callable, Hashable
@@ -9,10 +9,11 @@ from types import MethodType
 from typing import Any, NamedTuple
 
 from tilestore.compiler import host
-from tilestore.compiler.control import branch, counting, loop
+from tilestore.compiler.control import branch, counting, loop, when
 from tilestore.compiler.host import WORD, Words, borrowed, call, call_python
-from tilestore.compiler.values import Value, constant
+from tilestore.compiler.values import Integer, Value, constant, select
 from tilestore.runtime import driver, launches
+from tilestore.runtime.libraries.base import Pool
 from tilestore.runtime.libraries.pytorch_glance import Glance
 from tilestore.runtime.operation import MOST_PLANS, Operation
 
@@ -24,8 +25,10 @@ class _Known(NamedTuple):
     queue: Any
     context: Any
     stream: Any  # gives the handle of the current one
-    record: Any  # or None, unless it is all that `queue` does
-    new_slots: Any
+    record: Any  # or None, unless it and its scratch are all that `queue` deals with
+    scratch_bytes: Any
+    scratch_offsets: Any  # of each slot after the arrays'
+    pool: Any
     written: Any
     mark_changed: Any
 
@@ -43,7 +46,9 @@ def shortcut(
             program.gpu.context,
             partial(current_stream, program.gpu.ordinal),
             program.loaded.sole_record,
-            program.new_slots,
+            program.loaded.scratch_bytes,
+            tuple(program.loaded.scratch_offsets.values()),
+            program.loaded.pool,
             program.written,
             program.library.mark_changed,
         )
@@ -51,15 +56,18 @@ def shortcut(
             operation.recent.clear()
         return operation.recent.setdefault(key, known)
 
-    run = host.builtin(_run, device_type)
+    axis = operation.options.index("axis") if operation.loosen else None
+    run = host.builtin(_run, device_type, axis)
     return MethodType(run, (operation.recent, learn, operation.run_any))
 
 
-def _run(device_type: int, owner: Value, arrays: Value, options: Value, stream: Value) -> Value:
+def _run(
+    device_type: int, axis: int | None, owner: Value, arrays: Value, options: Value, stream: Value
+) -> Value:
     recent, learn, run_any = (host.items(owner)[i] for i in range(3))
     slots = Words.on_stack(launches.MOST_SLOTS)
     with loop() as decline_if:  # which never comes round
-        glance = Glance(device_type, arrays, options, slots, decline_if)
+        glance = Glance(device_type, axis, arrays, options, slots, decline_if)
         found = call("PyDict_GetItem", recent, glance.key)
         learnt = partial(call_python, learn, glance.key, arrays, options)
         # It is held, since another thread may forget it while this one is in the driver.
@@ -70,22 +78,29 @@ def _run(device_type: int, owner: Value, arrays: Value, options: Value, stream: 
         is_current = driver.current_context() == call("PyLong_AsVoidPtr", known.context)
         result = branch(
             is_current & (stream == borrowed(None)),
-            partial(_in_own_stream, known, arrays, slots, glance.count),
-            partial(_in_python, known.run, arrays, slots, glance.count, stream),
+            partial(_in_own_stream, known, arrays, slots, glance),
+            partial(_in_python, known.run, arrays, slots, glance, stream),
         )
         host.release(held)
         host.return_if(True, lambda: result)
     return call_python(run_any, arrays, options, stream)
 
 
-def _in_own_stream(known: _Known, arrays: Value, slots: Words, count: Value) -> Value:
-    def launched() -> Value:
-        launches.fill(slots + count, known.new_slots)
+def _in_own_stream(known: _Known, arrays: Value, slots: Words, glance: Glance) -> Value:
+    def launched(start: Integer = 0) -> Value:
+        count = call("PyTuple_Size", known.scratch_offsets)
+        scratch = slots + glance.count
+        with counting(constant(0, WORD), count) as i:
+            scratch[i] = start + call("PyLong_AsLongLong", host.items(known.scratch_offsets)[i])
+        if lengths := glance.lengths:
+            scratch[count], scratch[count + 1] = lengths.rows, lengths.count
         return launches.queue(known.record, slots, call("PyLong_AsVoidPtr", stream))
 
     def queued() -> Value:
-        in_python = partial(_in_python, known.queue, arrays, slots, count, stream)
-        return branch(known.record != borrowed(None), launched, in_python)
+        in_python = partial(_in_python, known.queue, arrays, slots, glance, stream)
+        with_scratch = partial(_with_scratch, known, stream, launched, in_python)
+        natively = partial(branch, known.scratch_bytes == borrowed(0), launched, with_scratch)
+        return branch(known.record != borrowed(None), natively, in_python)
 
     def changed() -> Value:
         array = host.items(arrays)[call("PyLong_AsLongLong", known.written)]
@@ -100,10 +115,38 @@ def _in_own_stream(known: _Known, arrays: Value, slots: Words, count: Value) -> 
     return branch(result == borrowed(None), changed, lambda: result)
 
 
-def _in_python(method: Value, arrays: Value, slots: Words, count: Value, stream: Value) -> Value:
-    addresses = call("PyList_New", count)
-    with counting(constant(0, WORD), count) as slot:
+def _with_scratch(
+    known: _Known, stream: Value, use: Callable[[Value], Value], explain: Callable[[], Value]
+) -> Value:
+    """What `use` makes of the address. If the pool has none, `explain` finds that out anew."""
+    take, give_back, exhausted = (host.items(known.pool)[i] for i in range(len(Pool._fields)))
+
+    def used() -> Value:
+        result = use(call("PyLong_AsVoidPtr", start))
+        error = call("PyErr_GetRaisedException")
+        returned = call_python(give_back, start, stream)
+        with when(error != 0):
+            call("PyErr_SetRaisedException", error)
+        host.release(start, select(result == 0, returned, result))
+        return select(result == 0, result, returned)  # each is None, or 0
+
+    def explained() -> Value:
+        call("PyErr_Clear")
+        return explain()
+
+    def refused() -> Value:
+        is_full = call("PyErr_ExceptionMatches", exhausted, result=host.INT) != 0
+        return branch(is_full, explained, lambda: start)
+
+    start = call_python(take, known.scratch_bytes, stream)
+    return branch(start != 0, used, refused)
+
+
+def _in_python(method: Value, arrays: Value, slots: Words, glance: Glance, stream: Value) -> Value:
+    addresses = call("PyList_New", glance.count)
+    with counting(constant(0, WORD), glance.count) as slot:
         call("PyList_SetItem", addresses, slot, call("PyLong_FromVoidPtr", slots[slot]))
-    result = call_python(method, arrays, addresses, stream)
-    host.release(addresses)
+    shapes = glance.lengths.true_shapes() if glance.lengths else host.new_reference(())
+    result = call_python(method, arrays, addresses, shapes, stream)
+    host.release(addresses, shapes)
     return result
