@@ -14,7 +14,9 @@ from tilestore.runtime.plan import Machine, dense_strides
 from tilestore_reference.targets import shared_limit
 
 each_operation = pytest.mark.parametrize(
-    "operation", [_GATHER, _SCATTER, _SCATTER_ADD], ids=lambda each: each.reference.__name__
+    "operation",
+    [_GATHER, _SCATTER, _SCATTER_ADD, _SCATTER_REDUCE],
+    ids=lambda each: each.reference.__name__,
 )
 
 
@@ -40,7 +42,7 @@ def steps_of(plan):
         (np.float16, 64, 100, 10**7, "reduce_groups"),
         (np.float16, 64, 10**4, 10**7, "reduce_groups"),
         (np.float16, 8, 2**24, 2**20, "fill_words accumulate round_sums"),
-        (np.float16, 5, 80_000, 10**7, "fill_words claim_rows accumulate add_claimed"),
+        (np.float16, 5, 80_000, 10**7, "fill_words claim_rows accumulate apply_claimed"),
         (np.float32, 64, 100, 10**7, "accumulate"),
         (np.float32, 3, 2**24, 2**20, "fill_words accumulate round_sums"),
         (np.float32, 3, 2**20, 2**20, "accumulate"),
@@ -63,6 +65,31 @@ def test_the_way_follows_from_the_shapes(dtype, width, count, rows, steps):
 @pytest.mark.parametrize(("count", "rows", "steps"), [(2**18, 2**16, 3), (2**12, 2**16, 1)])
 def test_float32_lines_share_atomics_if_that_repays_a_copy(count, rows, steps):
     assert len(planned(_SCATTER_ADD, np.float32, 64, count, rows, axis=1).steps) == steps
+
+
+@pytest.mark.parametrize(
+    ("width", "count", "rows", "steps"),
+    [
+        (47, 1_411, 440_847, "reduce_groups"),
+        (12, 204_341, 6_957_531, "fill_words claim_rows accumulate apply_claimed"),
+        (8, 2**24, 2**20, "fill_words accumulate round_sums"),
+        (1, 322_696, 4_390_950, "accumulate"),
+    ],
+)
+def test_a_16_bit_max_swaps_only_where_rows_are_tiny_and_spread(width, count, rows, steps):
+    assert steps_of(planned(_SCATTER_REDUCE, np.float16, width, count, rows)) == steps
+
+
+@pytest.mark.parametrize(("width", "count", "rows"), [(3, 17_468, 15_715), (930, 7_864, 177)])
+def test_a_scatter_of_some_thousand_rows_takes_one_launch(width, count, rows):
+    assert steps_of(planned(_SCATTER, np.float16, width, count, rows)) == "reduce_groups"
+
+
+def test_lines_of_any_length_load_the_same_gathers():
+    sizes = product((100, 10**7), (100, 30_000, 10**6, 10**7))
+    plans = [planned(_GATHER, np.float16, 6, *size, axis=1) for size in sizes]
+    assert len({plan.steps[0].kernel for plan in plans}) == 2
+    assert len({frozenset(launch.kernel for launch in plan.launches()) for plan in plans}) == 1
 
 
 def test_a_float_max_pays_for_reading_first():
@@ -89,7 +116,7 @@ def test_a_gather_sorts_only_where_the_cache_gains(width, count, rows, ordered):
 
 @each_operation
 @pytest.mark.parametrize(
-    ("dtype", "width"), [("f2", 8), ("f2", 128), ("f4", 3), ("i4", 1), ("i1", 28)]
+    ("dtype", "width"), [("f2", 2), ("f2", 8), ("f2", 128), ("f4", 3), ("i4", 1), ("i1", 28)]
 )
 def test_every_length_loads_the_same_kernels(operation, dtype, width):
     sizes = [(count, rows) for count in (2, 300, 9000, 10**7) for rows in (2, 10**4, 2**25)]

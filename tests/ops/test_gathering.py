@@ -20,6 +20,8 @@ LAYOUTS = [
     Layout(bfloat16, (None, 37), steps=(2, 1)),
     Layout(np.int32, (3, None, 4)),
     Layout(np.int16, (5, None), index_dtype=np.uint64),
+    Layout(np.float32, (2, 7, None), np.float16, steps=(1, -2, 3)),
+    Layout(np.float64, (3, None)),
     Layout(np.float32, (2, 3, None, 2), steps=(-1, 2, 3, -2), axes=(2, 0, 3, 1)),
     Layout(np.float32, (None, 8), np.float16),
     Layout(np.float64, (None, 5), float8_e4m3fn),
@@ -51,6 +53,40 @@ def test_ragged_rows_at_any_misalignment(backend, dtype, widths, data):
     with widths():
         result = backend.call(ts.gather, table, index, padding=padding)
     assert_same_bits(result, reference.gather(table, index, padding=padding), payloads=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "width", "widths"),
+    [
+        *(("u1", width, nullcontext) for width in (3, 31)),
+        *(("f2", width, nullcontext) for width in (7, 17, 50)),
+        *(("f4", width, nullcontext) for width in (2, 6, 32)),
+        ("f8", 3, nullcontext),
+        ("f2", 19, in_64_bits),
+    ],
+)
+@settings(max_examples=settings().max_examples // 3)
+@given(data=st.data())
+def test_short_rows_of_any_piece(backend, dtype, width, widths, data):
+    rows, count = data.draw(st.integers(1, 40)), data.draw(st.integers(2, 600))
+    whole = data.draw(strategies.arrays(dtype, (rows, width + data.draw(st.integers(0, 1)))))
+    table = guarded(whole)[:: data.draw(st.sampled_from([1, -1])), :width]
+    index = guarded(data.draw(strategies.indices(rows, (count,), invalid=True)), steps=(2,))
+    out = guarded(np.zeros((count, width), dtype), data.draw(st.integers(0, 1)))
+    padding = data.draw(strategies.scalars(dtype))
+    with widths():
+        backend.call(ts.gather, table, index, padding=padding, out=out)
+    assert_same_bits(out, reference.gather(table, index, padding=padding), payloads=True)
+    assert_guards_intact(out)
+
+
+@pytest.mark.parametrize(("shape", "axis", "readings"), [((64, 7), 0, 1), ((7, 64), 1, 2)])
+def test_short_rows_and_lines_share_the_reading_of_an_index(shape, axis, readings):
+    table, index = np.ones(shape, np.float16), np.arange(64)
+    with ts.simulated() as reports:
+        ts.gather(table, index, axis=axis, padding=0)
+    loaded = reports[0].total("bytes", space="global", kind="load")
+    assert loaded == table.nbytes + readings * index.nbytes
 
 
 @pytest.mark.parametrize(

@@ -53,8 +53,12 @@ def run_every_kernel():
                     transposed = table.T.copy(), index, values.T.copy()
                     compare("scatter_add", *transposed, axis=1, skip_invalid=True)
         compare("gather", table, index % rows)
+        compare("gather", table.T.copy(), index, axis=1, padding=1)
         with in_table_order():
             compare("gather", table, index, padding=1)
+    with forcing("atomics"):  # wider 16-bit rows never swap
+        table, values = (each[:, :2].astype(np.float16) for each in (table, values))
+        compare("scatter_reduce", table, index, values, op="min", skip_invalid=True)
     print("all agree")
 
 

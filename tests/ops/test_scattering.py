@@ -40,6 +40,9 @@ REDUCTIONS = [
     ("add", Layout(np.int32, (None, 36))),
     ("min", Layout(np.float16, (None, 8))),
     ("max", Layout(np.float16, (None, 37))),
+    ("max", Layout(bfloat16, (None, 2), np.float32)),
+    ("min", Layout(bfloat16, (5, None))),
+    ("min", Layout(np.float16, (None, 8), np.float64)),
     ("max", Layout(np.float32, (None, 3), misalign=1)),
     ("min", Layout(np.float32, (None, 8))),
     ("max", Layout(np.float32, (None, 44))),
@@ -310,10 +313,22 @@ def test_many_zeros_flush_no_subnormal_sum(backend, strategy, dtype, width):
         check(backend, "scatter_add", table, rng.integers(9, size=600), values)
 
 
-@pytest.mark.parametrize("strategy", ["atomics", "stand-ins", "mirror"])
+@every_strategy
+@pytest.mark.parametrize(("op", "old"), [("min", 2), ("max", 0)])
+def test_a_min_or_max_rounds_a_float64_once(backend, strategy, op, old):
+    table = guarded(np.full((2, 4), old, np.float16))
+    with forcing(strategy):
+        values = np.full((2, 4), 1 + 2.0**-11 + 2.0**-40)  # a tie, once it is a float32
+        backend.call(ts.scatter_reduce, table, np.arange(2), values, op)
+    assert (table == 1 + 2.0**-10).all()
+
+
+@pytest.mark.parametrize("strategy", ["atomics", "stand-ins", "mirror", "claiming"])
 @pytest.mark.parametrize("op", ["min", "max"])
-def test_every_three_special_floats_in_one_cell(backend, strategy, op):
-    special = np.array([0, 1e-45, 1, np.inf, np.nan], np.float32)
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, bfloat16])
+def test_every_three_special_floats_in_one_cell(backend, strategy, op, dtype):
+    tiniest = float(float_info(np.dtype(dtype)).smallest_subnormal)
+    special = np.array([0, tiniest, 1, np.inf, np.nan]).astype(dtype)
     old, *updates = (grid.ravel() for grid in np.meshgrid(*[[*special, *-special]] * 3))
     index = np.tile(np.arange(len(old)), 2)
     with forcing(strategy):

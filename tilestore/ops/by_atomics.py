@@ -8,7 +8,7 @@ from tilestore.ops.indices import Indices
 from tilestore.ops.launching import launch
 from tilestore.ops.moving import move
 from tilestore.ops.rows import Rows, Section, dense_rows
-from tilestore.ops.summing import UNSET, rounding_work, spill_arrays, sum_into
+from tilestore.ops.summing import empty_word, rounding_work, spill_arrays, sum_into
 from tilestore.ops.updates import Updates
 from tilestore.runtime.plan import Plan
 from tilestore_reference.dtypes import float32
@@ -21,16 +21,15 @@ def reduce(plan: Plan, updates: Updates) -> None:
     Accumulation(*arrays, op, op == "add" and updates.table.start.dtype == float32).add_to(plan)
 
 
-def add_in_float32(plan: Plan, updates: Updates) -> None:
-    """Sum the updates in float32 rows of our own, and then add each to the table, rounding once."""
+def reduce_in_float32(plan: Plan, updates: Updates) -> None:
+    """Reduce into float32 rows of our own, and then fold each into the table, rounding once."""
     updates = updates.bundled
     section, rows = updates.section, updates.rows
-    dense, *spills = filled(
-        plan, UNSET, (section.padded.shape(rows), float32), *spill_arrays(updates, rows)
-    )
+    arrays = (section.padded.shape(rows), float32), *spill_arrays(updates, rows)
+    dense, *spills = filled(plan, empty_word(updates.op), *arrays)
     sums = sum_into(plan, updates, updates.indices, dense_rows(dense), spills)
     work = rounding_work(section, section.widest_cut(updates.table), rows)
-    launch(plan, "sums.round_sums", work.blocks(), work, sums, updates.table)
+    launch(plan, "sums.round_sums", work.blocks(), work, updates.op, sums, updates.table)
 
 
 def overwrite(plan: Plan, updates: Updates) -> None:

@@ -13,7 +13,7 @@ from tilestore.ops.indices import Indices
 from tilestore.ops.launching import THREADS, Fixed, ceil_div, launch
 from tilestore.ops.moving import move
 from tilestore.ops.rows import Rows
-from tilestore.ops.summing import UNSET, rounding_work, spill_arrays, sum_into
+from tilestore.ops.summing import UNSET, empty_word, rounding_work, spill_arrays, sum_into
 from tilestore.ops.updates import Updates
 from tilestore.runtime.plan import Operand, Plan
 from tilestore_reference.dtypes import float32
@@ -41,6 +41,7 @@ class Blanks(NamedTuple):
     stride: Any  # in bytes
     size: Any
     lanes: Fixed
+    word: Any
 
 
 def overwrite(plan: Plan, updates: Updates) -> None:
@@ -51,20 +52,21 @@ def overwrite(plan: Plan, updates: Updates) -> None:
     move(plan, "copy_claimed", updates.section, updates.count, *pair, updates.indices, links)
 
 
-def add_in_float32(plan: Plan, updates: Updates) -> None:
-    """Sum each owner's duplicates in float32, and have it add them and itself to the table."""
+def reduce_in_float32(plan: Plan, updates: Updates) -> None:
+    """Reduce each owner's duplicates in float32, and have it apply them with its own update."""
     updates = updates.bundled
     section, padded, count = updates.section, updates.section.padded, updates.count
     slots, links, *spills = filled(plan, UNSET, *_arrays(updates), *spill_arrays(updates, count))
     dense = plan.scratch((count, *padded.slabs, padded.width), float32)
     rows = Rows.of(dense, padded.size, 1, dense.strides[1:-1])
-    blanks = Blanks(dense, rows.row_stride, padded.size, Fixed(min(4, padded.width)))
+    lanes, word = Fixed(min(4, padded.width)), np.int32(empty_word(updates.op))
+    blanks = Blanks(dense, rows.row_stride, padded.size, lanes, word)
     _claim(plan, updates, slots, links, blanks)
     owners = Indices(links, links.dtype.itemsize, count, count)  # in which an owner's is invalid
     sums = sum_into(plan, updates, owners, rows, spills)
     work = rounding_work(section, updates.widest_cut, count)
     arrays = updates.indices, links, updates.values, sums, updates.table
-    launch(plan, "claims.add_claimed", work.blocks(), work, *arrays)
+    launch(plan, "claims.apply_claimed", work.blocks(), work, updates.op, *arrays)
 
 
 def _arrays(updates: Updates) -> list[tuple[tuple[int], Any]]:

@@ -21,10 +21,12 @@ _BYTE = 0.27  # streamed to or from device memory
 _SECTOR = 32  # bytes; the cache serves one sector for each atomic
 _CACHED_SECTOR, _UNCACHED_SECTOR, _RANDOM_ACCESS = 15, 25, 30
 _CACHE_BYTES = 32 << 20  # what stays in the cache while the updates stream through it
+_STRAY_WRITE = 10  # far from those of the neighbouring threads
 _THREAD_VISIT = 4  # one thread's look at one index
 _UNPADDED = 3.6  # what a row of three float32 costs over one of four
 _READ_FIRST = 1  # a cell, before its atomic
-_SWAPPED_IN_VECTOR, _SWAPPED_ALONE = 2, 7  # a 16-bit element
+_SWAPS = 7_000_000  # that a thread waits for, in a 16-bit min or max
+_SWAPPED, _SWAPPED_AGAIN = 7, 40  # an element; and an update to a row that has had one
 _CROWDED_BYTE = 0.51  # over the cube root of the rows: the fewer, the more atomics meet
 _QUEUED_UPDATE, _LONGEST_QUEUE = 1200, 5700  # over the same, while blocks elect stand-ins
 
@@ -34,10 +36,10 @@ _QUICKEST_MIRROR = 3_000_000  # its few blocks clear and fold many copies
 _MOST_ABREAST, _SHORT_LINE = 4, 16 * LARGE_BLOCK  # mirrors; and updates to each
 _CROWDED_MIRROR = 128 << 10  # bytes; with no room for copies, its atomics take twice as long
 
-# These three are within one block.
+# These are within one block.
 _SCANNED_UPDATE, _GROUPED_UPDATE, _GROUPED_ELEMENT = 320, 330, 96
 _POPULAR_SHARE = 0.24  # of the updates, that we expect to name one row
-_GROUPED_SLAB = 10  # of a named row, since neighbouring threads then write far apart
+_SCANNED_FOR_LAST, _COPIED_IN_STRIPS = 250, 1.4  # an update; and over an ordinary copy
 
 _MOST_CLAIMS = 2**21  # whose hash table stays in the cache
 _CLAIMS, _CLAIM = 9_200_000, 46
@@ -60,8 +62,10 @@ def of_atomics(updates: Updates, machine: Machine) -> float:
     elected *= 5 / 4 if _straddles_sectors(updates) else 1
     time = _LAUNCH + min(elected + unpadded, _of_mirror(*sizes, machine))
     if dtype.itemsize == 2:  # a min or max, by compare-and-swap
-        each = _SWAPPED_IN_VECTOR if updates.widest_cut.lanes == 8 else _SWAPPED_ALONE
-        time += updates.count * updates.section.size * each
+        duplicates = max(0, updates.count - updates.rows)
+        time += (
+            _SWAPS + updates.count * updates.section.size * _SWAPPED + duplicates * _SWAPPED_AGAIN
+        )
     return time
 
 
@@ -98,11 +102,17 @@ def _of_claims(updates: Updates) -> float:
 
 def gains_by_vectors(updates: Updates) -> bool:
     """Whether float32 sums may be quicker than atomics on a table that has that type itself."""
-    return _is_unpadded(updates) or (updates.table.start.dtype == float32 and updates.has_lines)
+    has_lines = updates.table.start.dtype == float32 and updates.section.has_lines
+    return has_lines or _is_unpadded(updates)
 
 
 def _is_unpadded(updates: Updates) -> bool:
     return updates.table.start.dtype == float32 and updates.section.width == 3
+
+
+def swaps_may_pay(section: Section) -> bool:
+    """Whether a 16-bit min or max is narrow enough to wait for a compare-and-swap on each cell."""
+    return section.width <= 2 and not section.slabs
 
 
 def has_vectors(op: str, dtype: np.dtype) -> bool:
@@ -193,9 +203,8 @@ def of_grouping(updates: Updates, machine: Machine) -> float:
     most = updates.count * (1 / shares.parts + _POPULAR_SHARE)
     across = updates.section.size / shares.strips.value
     each = _GROUPED_UPDATE + across * _GROUPED_ELEMENT
-    strided = min(updates.count, updates.rows) * math.prod(updates.section.slabs) * _GROUPED_SLAB
     blocks = waves * (updates.count * _SCANNED_UPDATE + most * each)
-    return _LAUNCH + blocks + strided + _of_runs(updates)
+    return _LAUNCH + blocks + _of_straying(updates) + _of_runs(updates)
 
 
 def of_overwriting(updates: Updates, machine: Machine) -> float:
@@ -203,22 +212,36 @@ def of_overwriting(updates: Updates, machine: Machine) -> float:
     if updates.rows > 16 * updates.count + 2**20:  # which bounds the scratch
         return math.inf
     words = updates.rows * _LAST_WORD + _of_elected(updates.indices, Section((), 1), 4)
-    return 3 * _LAUNCH + words + _of_copies(updates)
+    straying = _of_straying(updates) if updates.rows > updates.count else 0
+    return 3 * _LAUNCH + words + _of_copies(updates) + straying
+
+
+def of_grouped_overwriting(updates: Updates, machine: Machine) -> float:
+    """Each block scans the indices, and copies only the last update of each of its rows."""
+    if not by_grouping.suits(updates, machine):
+        return math.inf
+    copies = _of_copies(updates) * _COPIED_IN_STRIPS + _of_straying(updates)
+    return _LAUNCH + updates.count * _SCANNED_FOR_LAST + copies
 
 
 def of_claimed_overwriting(updates: Updates, machine: Machine) -> float:
     """The claims, and copying the last update of each row."""
-    return _of_claims(updates) + _LAUNCH + _of_copies(updates)
+    return _of_claims(updates) + _LAUNCH + _of_copies(updates) + _of_straying(updates)
 
 
 def of_sorted_overwriting(updates: Updates, machine: Machine) -> float:
     """The sort, and copying the last update of each row."""
-    return _of_sort(updates) + _LAUNCH + _of_copies(updates)
+    return _of_sort(updates) + 2 * _LAUNCH + _of_copies(updates)
 
 
 def _of_copies(updates: Updates) -> float:
     size = updates.values.start.dtype.itemsize + updates.table.start.dtype.itemsize
     return min(updates.count, updates.rows) * updates.section.size * size * _BYTE
+
+
+def _of_straying(updates: Updates) -> float:
+    """What it adds to write the named rows of each slab in no order."""
+    return min(updates.count, updates.rows) * math.prod(updates.section.slabs) * _STRAY_WRITE
 
 
 def of_searching(updates: Updates, machine: Machine) -> float:
@@ -264,6 +287,6 @@ OF_REDUCING = {
 OF_OVERWRITING = {
     "atomics": of_overwriting,
     "claiming": of_claimed_overwriting,
-    "grouping": of_grouping,
+    "grouping": of_grouped_overwriting,
     "sorting": of_sorted_overwriting,
 }

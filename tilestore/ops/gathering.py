@@ -3,6 +3,7 @@
 from typing import Any
 
 import tilestore_reference as reference
+from tilestore.ops import short_rows
 from tilestore.ops.indices import Indices, indices_of, literal
 from tilestore.ops.loosening import loosen
 from tilestore.ops.moving import copy, move, padding_pattern
@@ -17,6 +18,8 @@ _ORDERED_FROM, _LINE = 256, 128
 _ORDERED_UP_TO = 16 << 10  # longer ones may be too few to fill a tile of the sort
 _CACHED_BYTES = 24 << 20  # of a table, while the result streams through the cache
 _REPAYS_SORT = 256 << 20  # bytes read
+# Between these sizes in bytes, one line stays in the L1 cache, but four would not.
+_SHORT_LINE, _LONG_LINES = 16 << 10, range(256 << 10, _CACHED_BYTES // 4)
 
 
 def gather(
@@ -73,23 +76,41 @@ def _plan(
 def _choose(
     plan: Plan, section: Section, source: Rows, target: Rows, indices: Indices, padding: Any
 ) -> None:
-    """Go in the order of the result, or in that of the table if the cache then saves enough."""
+    """Plan the quickest way. Where that depends on the lengths, the other is loaded too."""
 
     def directly(plan: Plan) -> None:
         move(plan, "gather_rows", section, indices.length, source, target, indices, padding)
+
+    def in_bundles(plan: Plan) -> None:
+        pair = source.bundled(), target.bundled()
+        move(plan, "gather_rows", section.bundled(), indices.length, *pair, indices, padding)
 
     def in_order(plan: Plan) -> None:
         order = rough_order(plan, indices)
         route = indices, padding, order
         move(plan, "gather_in_order", section, order.entries.length, source, target, *route)
 
-    if not _suits_any_order(section, target):
+    if short_rows.suits(section, source, target):
+        return short_rows.gather(plan, section, source, target, indices, padding)
+    if section.has_lines:
+        special, pays = in_bundles, _bundling_pays(indices, source)
+    elif _suits_any_order(section, target):
+        row_bytes = section.width * source.start.dtype.itemsize
+        special, pays = in_order, _ordering_pays(indices, row_bytes)
+    else:
         return directly(plan)
-    ordered = _ordering_pays(indices, section.width * source.start.dtype.itemsize)
-    chosen, other = (in_order, directly) if ordered else (directly, in_order)
-    plan.family = "either order"
+    chosen, other = (special, directly) if pays else (directly, special)
+    plan.family = special.__name__
     chosen(plan)
     plan.also_load(other)
+
+
+def _bundling_pays(indices: Indices, source: Rows) -> bool:
+    """Whether four lines at once stay in the L1 cache, or else save fetching the indices again."""
+    line = indices.rows * abs(source.row_stride)
+    if line <= _SHORT_LINE:
+        return source.start.dtype.itemsize <= 4
+    return line in _LONG_LINES and indices.length * indices.start.dtype.itemsize > _CACHED_BYTES
 
 
 def _suits_any_order(section: Section, target: Rows) -> bool:

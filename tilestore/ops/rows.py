@@ -9,9 +9,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tilestore.ops.launching import THREADS, Divisor, Fixed, ceil_div
 from tilestore.runtime.plan import Operand, Plan
-from tilestore_reference.dtypes import PACKED_BYTES, bits_type
+from tilestore_reference.dtypes import PACKED_BYTES
+
+_BUNDLE = 4  # float32 sums in a vector
 
 
 class Rows(NamedTuple):
@@ -35,14 +39,15 @@ class Rows(NamedTuple):
         alignment = math.gcd(self.start.alignment(width), *strides)
         return alignment // size if self.column_stride == size else 1
 
-    def bundled(self, slabs: int) -> Rows:
-        """Single columns of so many neighbouring slabs as the columns of one."""
+    def bundled(self) -> Rows:
+        """These rows as `Section.bundled` has them."""
         *outer, last = self.slab_strides
-        return Rows(self.start, self.row_stride, last, (*outer, slabs * last))
+        return Rows(self.start, self.row_stride, last, (*outer, _BUNDLE * last))
 
-    def as_bits(self) -> Rows:
-        """The same rows as unsigned integers, so that types of one size share their kernels."""
-        return self._replace(start=replace(self.start, dtype=bits_type(self.start.dtype)))
+    def as_bits(self, lanes: int = 1) -> Rows:
+        """Each `lanes` elements as an unsigned integer, so that types of one size share kernels."""
+        dtype = np.dtype(f"u{lanes * self.start.dtype.itemsize}")
+        return self._replace(start=replace(self.start, dtype=dtype))
 
 
 class Cut(NamedTuple):
@@ -104,6 +109,16 @@ class Section:
     def padded(self) -> Section:
         """The same with rows as wide as their `pitch`."""
         return Section(self.slabs, pitch(self.width))
+
+    @property
+    def has_lines(self) -> bool:
+        """Whether there are slabs of single columns, as along the last axis of a C-order array."""
+        return self.width == 1 and bool(self.slabs)
+
+    def bundled(self) -> Section:
+        """Lines in fours, as the columns of a slab, so that they share the work on an index."""
+        *outer, lines = self.slabs
+        return Section((*outer, ceil_div(lines, _BUNDLE)), _BUNDLE, (lines - 1) % _BUNDLE + 1)
 
     def cut(self, lanes: int, pieces: int = 1, farthest: int = 32) -> Cut:
         """Rows in pieces of `lanes` elements, up to `pieces` to a thread and `farthest` apart."""

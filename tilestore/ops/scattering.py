@@ -25,7 +25,7 @@ from tilestore.runtime.operation import Operation
 from tilestore.runtime.plan import Operand, Plan
 from tilestore_reference import array_rules as rules
 from tilestore_reference.atomic_rules import ATOMIC_TYPES
-from tilestore_reference.dtypes import is_float
+from tilestore_reference.dtypes import float32, is_float
 
 type Strategy = Callable[..., None]  # takes a Plan and Updates
 
@@ -116,21 +116,27 @@ def _plan_reduction(
     rules.check_reduction(op, table.dtype)
     if not (updates := _updates(plan, op, table, **arguments)):
         return
-    float_sum = op == "add" and is_float(table.dtype)
     ways: dict[str, Strategy] = {"sorting": by_sorting.reduce}
-    if deterministic and float_sum:
+    if deterministic and op == "add" and is_float(table.dtype):
         ways["searching"] = by_searching.add
     else:
         ways["grouping"] = by_grouping.reduce
         if table.dtype in ATOMIC_TYPES[op]:
-            in_float32 = float_sum and table.dtype.itemsize == 2
-            if not in_float32:
-                ways["atomics"] = by_atomics.reduce
-            if in_float32 or (float_sum and costs.gains_by_vectors(updates)):
-                ways["sums"] = by_atomics.add_in_float32
-            if in_float32:
-                ways["claiming"] = by_claiming.add_in_float32
+            ways |= _with_atomics(updates)
     _choose(plan, updates, ways, costs.OF_REDUCING)
+
+
+def _with_atomics(updates: Updates) -> dict[str, Strategy]:
+    """The ways that send atomics: to the table itself, or to float32 rows of our own."""
+    direct, dense = {"atomics": by_atomics.reduce}, {"sums": by_atomics.reduce_in_float32}
+    if updates.table.start.dtype.itemsize > 2:
+        return direct | dense if updates.op == "add" and costs.gains_by_vectors(updates) else direct
+    in_float32 = dense | {"claiming": by_claiming.reduce_in_float32}
+    if updates.op == "add":
+        return in_float32
+    if updates.accumulator != float32:  # a min or max must round a float64 only once
+        return direct
+    return direct | in_float32 if costs.swaps_may_pay(updates.section) else in_float32
 
 
 def _choose(

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilestore.ops.filling import filled
 from tilestore.ops.indices import Indices
-from tilestore.ops.launching import BLOCKS_PER_PROCESSOR, THREADS, Fixed, ceil_div, launch
+from tilestore.ops.launching import BLOCKS_PER_PROCESSOR, THREADS, WARP, Fixed, ceil_div, launch
 from tilestore.runtime.plan import Plan
 
 FEW = 8192  # up to here, comparing every pair in one launch beats the passes of a radix sort
@@ -79,7 +79,7 @@ def rough_order(plan: Plan, indices: Indices) -> Order:
 
 def _by_comparing(plan: Plan, indices: Indices, shift: int) -> Entries:
     entries = _entries(plan, indices, shift)
-    blocks = ceil_div(indices.length, ENTRIES_PER_WARP * THREADS // 32)
+    blocks = ceil_div(indices.length, ENTRIES_PER_WARP * THREADS // WARP)
     launch(plan, "sort.place_by_comparing", blocks, indices, entries)
     return entries
 

@@ -1,4 +1,7 @@
-"""Summing updates in float32 rows of our own, accurately enough for a 16-bit table."""
+"""Reducing updates in float32 rows of our own, for a 16-bit table.
+
+That makes a sum accurate, and gives a min or max atomics that need no reply. All are called sums.
+"""
 
 from typing import Any, NamedTuple
 
@@ -26,6 +29,11 @@ class Sums(NamedTuple):
     spills: Spills | None
 
 
+def empty_word(op: str | None) -> int:
+    """The bits of a sum that no update has reached."""
+    return UNSET if op == "add" else int(np.float32(np.inf if op == "min" else -np.inf).view("i4"))
+
+
 def spill_arrays(updates: Updates, rows: int) -> list[tuple[tuple[int, ...], Any]]:
     """The shapes and types of the `Spills` of so many rows of sums, if they need any.
 
@@ -33,7 +41,7 @@ def spill_arrays(updates: Updates, rows: int) -> list[tuple[tuple[int, ...], Any
     256, chosen by a hash of its position, moves its row's sum so far into float64: a run that long
     has odds of e^-16.
     """
-    if updates.table.start.dtype == float32:
+    if updates.table.start.dtype == float32 or updates.op != "add":
         return []
     groups, shift = ceil_div(updates.count, 1 << SPILL_BITS), _bundle_shift(updates.section)
     owners = (ceil_div(rows, 1 << shift),)
@@ -43,11 +51,12 @@ def spill_arrays(updates: Updates, rows: int) -> list[tuple[tuple[int, ...], Any
 def sum_into(
     plan: Plan, updates: Updates, indices: Indices, rows: Rows, spills: list[Operand]
 ) -> Sums:
-    """Add each update to the padded float32 row that `indices` has for it."""
+    """Combine each update into the padded float32 row that `indices` has for it."""
     shift = _bundle_shift(updates.section)
     sums = Sums(rows, Spills(dense_rows(spills[0]), spills[1], shift) if spills else None)
-    subnormals = updates.table.start.dtype != float16
-    arguments = indices, updates.section, updates.values, rows, "add", subnormals
+    assert updates.op is not None
+    subnormals = updates.op == "add" and updates.table.start.dtype != float16
+    arguments = indices, updates.section, updates.values, rows, updates.op, subnormals
     Accumulation(*arguments, is_padded=True, spills=sums.spills).add_to(plan)
     return sums
 

@@ -7,11 +7,8 @@ from typing import Any
 import numpy as np
 
 from tilestore.ops.indices import Indices
-from tilestore.ops.launching import ceil_div
 from tilestore.ops.rows import Cut, Rows, Section
 from tilestore_reference.dtypes import float32, float64, is_float
-
-_BUNDLE = 4  # float32 sums in a vector
 
 
 @dataclass(frozen=True)
@@ -57,22 +54,15 @@ class Updates:
         layouts = [(x.start.dtype, x.lanes(width), type(x.column_stride)) for x in arrays]
         return width, len(self.section.slabs), self.indices.start.dtype, *layouts
 
-    @property
-    def has_lines(self) -> bool:
-        """Whether there are slabs of single columns, as along the last axis of a C-order array."""
-        return self.section.width == 1 and bool(self.section.slabs)
-
     @cached_property
     def bundled(self) -> Updates:
         """The same call with any lines in fours, which share an index and an atomic.
 
         That is for sums in rows of our own, where the four are neighbours.
         """
-        if not self.has_lines:
+        if not self.section.has_lines:
             return self
-        *outer, lines = self.section.slabs
-        section = Section((*outer, ceil_div(lines, _BUNDLE)), _BUNDLE, (lines - 1) % _BUNDLE + 1)
-        table, values = self.table.bundled(_BUNDLE), self.values.bundled(_BUNDLE)
+        section, table, values = self.section.bundled(), self.table.bundled(), self.values.bundled()
         return replace(self, section=section, table=table, values=values)
 
     def shortened(self, most: int) -> Updates:

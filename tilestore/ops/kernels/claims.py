@@ -1,4 +1,4 @@
-"""Claim rows in a hash table, and add to the table on behalf of their duplicates."""
+"""Claim rows in a hash table, and update the table on behalf of their duplicates."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -13,7 +13,7 @@ from tilestore.ops.by_claiming import BLOCK, Blanks, Claims
 from tilestore.ops.indices import Indices
 from tilestore.ops.kernels.indices import mixed, row_at
 from tilestore.ops.kernels.sums import load_sums
-from tilestore.ops.kernels.tasks import Task, block_start, identity, stepped, thread, write_piece
+from tilestore.ops.kernels.tasks import Task, block_start, stepped, thread, write_piece
 from tilestore.ops.rows import Rows, Work
 from tilestore.ops.summing import UNSET, Sums
 from tilestore_reference.dtypes import float32
@@ -63,10 +63,10 @@ def last_update(link: Value, position: Value) -> Value:
     return maximum((link - (UNSET + 1)).astype(position.dtype), position)
 
 
-def add_claimed(
-    work: Work, indices: Indices, links: td.Address, values: Rows, sums: Sums, table: Rows
+def apply_claimed(
+    work: Work, op: str, indices: Indices, links: td.Address, values: Rows, sums: Sums, table: Rows
 ) -> None:
-    """Add each owner's own update and the sums of its duplicates to its row, rounding once."""
+    """Combine each owner's update and the sums of its duplicates into its row, rounding once."""
     task = Task(work)
 
     def turn(item: Value, exists: Value) -> Iterator[None]:
@@ -75,11 +75,11 @@ def add_claimed(
         yield
 
         def with_duplicates() -> list[Value]:
-            return own.combined("add", load_sums(task, sums, item, owns)())
+            return own.combined(op, load_sums(task, sums, item, owns)())
 
         with when(owns):
             totals = branch(link == UNSET, partial(own.elements, float32), with_duplicates)
-            task.store(table, row, old.combined("add", totals))
+            task.store(table, row, old.combined(op, totals))
 
     task.overlapped(turn)
 
@@ -121,4 +121,4 @@ def _owner(indices: Indices, claims: Claims, row: Value, position: Value) -> Val
 def _clear(blanks: Blanks, owner: Value) -> None:
     cells = stepped(blanks.start, owner, blanks.stride)
     with counting(constant(0, owner.dtype), blanks.size, blanks.lanes) as first:
-        write_piece(cells.offset(first), [identity("add", float32)] * blanks.lanes)
+        write_piece(cells.offset(first), [blanks.word.view(float32)] * blanks.lanes)

@@ -71,7 +71,10 @@ class Groups:
         with self._each(pending) as (bit, position, slot), when(slot < SLOTS):
             taken.value |= bit
             if self.keeps_last:
-                self.tallies.atomic_max(slot, position.astype(_WORD) + 1, scope="block")
+                # Later updates come first, so a look spares a popular row most of its atomics.
+                tally = position.astype(_WORD) + 1
+                with when(self.tallies.load(slot, order="relaxed", scope="block") < tally):
+                    self.tallies.atomic_max(slot, tally, scope="block")
             else:
                 self.tallies.atomic_add(slot, 1, scope="block")
         barrier()

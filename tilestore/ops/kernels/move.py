@@ -36,7 +36,7 @@ def gather_rows(
     """The row that index i names to row i. `padding` holds eight bytes of its elements."""
 
     def route(item: Value, exists: Value) -> Move:
-        row = row_at(indices, item, exists, once=True)
+        row = row_at(indices, item, exists, once=not work.slabs)  # each slab reads it
         return Move(row, item, row < indices.rows, exists)
 
     _move(work, ragged, source, target, route, padding)

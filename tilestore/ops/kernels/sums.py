@@ -13,21 +13,21 @@ from tilestore.ops.accumulating import Spills
 from tilestore.ops.kernels.indices import mixed
 from tilestore.ops.kernels.tasks import Task
 from tilestore.ops.rows import Rows, Work
-from tilestore.ops.summing import SPILL_BITS, UNSET, Sums
+from tilestore.ops.summing import SPILL_BITS, UNSET, Sums, empty_word
 from tilestore_reference.dtypes import float32
 
 
-def round_sums(work: Work, sums: Sums, table: Rows) -> None:
-    """Add each row's sums to the table. One that is still -0 leaves its cell alone."""
+def round_sums(work: Work, op: str, sums: Sums, table: Rows) -> None:
+    """Combine each row's sums into the table. One that is still empty leaves its cell alone."""
     task = Task(work)
 
     def turn(row: Value, exists: Value) -> Iterator[None]:
         arrived, old = load_sums(task, sums, row, exists), task.load(table, row, exists)
         yield
         totals = arrived()
-        touched = [_is_set(x) for x in totals]
+        touched = [_is_set(op, x) for x in totals]
         with when(exists & reduce(or_, touched)):
-            new = [td.convert(x, table.start.dtype) for x in old.combined("add", totals)]
+            new = [td.convert(x, table.start.dtype) for x in old.combined(op, totals)]
             task.store(table, row, list(map(select, touched, new, old.elements(), strict=True)))
 
     task.overlapped(turn)
@@ -61,7 +61,7 @@ def drained(cells: Sequence[td.Address], terms: Sequence[Value]) -> list[Value]:
     After any term but -0 a sum of zero is +0, so that is what they start again from.
     """
     return [
-        branch(_is_set(term), partial(cell.exchange, 0, 0.0), lambda: cast(0, "f4"))
+        branch(_is_set("add", term), partial(cell.exchange, 0, 0.0), lambda: cast(0, "f4"))
         for cell, term in zip(cells, terms, strict=True)
     ]
 
@@ -85,5 +85,5 @@ def _spill_row(spills: Spills, owner: Value, row: Value) -> Value:
     return owner.astype(row.dtype) << spills.shift | row & (1 << spills.shift) - 1
 
 
-def _is_set(total: Value) -> Value:
-    return total.view(np.int32) != UNSET
+def _is_set(op: str, total: Value) -> Value:
+    return total.view(np.int32) != empty_word(op)
