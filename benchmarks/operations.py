@@ -67,6 +67,7 @@ SECTIONS = {
     "scatter_add": [("add", each) for each in TUNED],
     "sweep": [("add", each) for each in SWEEP],
     "drawn": [("add", each) for each in DRAWN],
+    "others drawn": [(op, w) for op in ("gather", "scatter", "max") for w in drawn(160, seed=43)],
     "gather": [
         *(("gather", Workload(dtype, width, **sizes)) for dtype, width, sizes in SHAPES),
         *(("gather", Workload("float16", 128, spread)) for spread in ("zipf", "sorted")),
@@ -116,8 +117,9 @@ def check(op, table, index, values, axis, **options) -> None:
         right = torch.equal(result, table.index_reduce(axis, index, values, f"a{op}"))
     elif op == "scatter":
         positions = torch.arange(len(index), device="cuda")
-        last = index.new_full((len(table),), -1).scatter_reduce_(0, index, positions, "amax")
-        right = torch.equal(result, torch.where(last[:, None] < 0, table, values[last]))
+        last = index.new_full((table.shape[axis],), -1).scatter_reduce_(0, index, positions, "amax")
+        is_kept, written = last.unsqueeze(1 - axis) < 0, values.index_select(axis, last.relu())
+        right = torch.equal(result, torch.where(is_kept, table, written))
     else:
         exact = table.double().index_add(axis, index, values.double())
         magnitudes = table.double().abs().index_add_(axis, index, values.double().abs())
@@ -135,11 +137,13 @@ def time_batches(call: Callable[[], object], repeats: int, launches: int | None 
     return time_gpu(call, repeats, launches)
 
 
-def timer(op, table) -> Callable[..., float]:
+def timer(op, table, index, axis) -> Callable[..., float]:
     """`time_batches`. A second min or max finds nothing to do, so there the table is put back."""
     if op not in ("min", "max"):
         return time_batches
-    restore = partial(table.copy_, table.clone())
+    restore, named = partial(table.copy_, table.clone()), index.unique()
+    if 20 * len(named) < table.shape[axis]:  # the noise of a whole copy would drown the call
+        restore = partial(table.index_copy_, axis, named, table.index_select(axis, named))
     overhead = time_gpu(restore)
     return lambda call, *counts: time_batches(lambda: (restore(), call()), *counts) - overhead
 
@@ -187,7 +191,7 @@ def measure(op: str, workload: Workload, bandwidth: float) -> dict:
     if op == "add":  # before the timing, whose many sums can take a narrow table to infinity
         check(*arguments, deterministic=True)
     ours, theirs = our_calls(*arguments), list(peers.calls(*arguments))
-    time_call = timer(op, table)
+    time_call = timer(op, table, index, workload.axis)
     stopped = stopped_peers(time_call, *arguments)
     running = [peer for i, peer in enumerate(theirs) if i not in stopped]
     times = time_in_turns(time_call, [*ours.items(), *running])
@@ -198,6 +202,7 @@ def measure(op: str, workload: Workload, bandwidth: float) -> dict:
     moved = {"gather": len(index) + named, "scatter": 2 * named}.get(op, len(index) + 2 * named)
     return {
         "name": f"{op}, " * (op in ("min", "max")) + str(workload),
+        "op": op,
         "elements": workload.count * workload.width,
         "narrow": op == "add" and table.itemsize <= 2,
         "floor": (index.nbytes + moved * row_bytes) / bandwidth,

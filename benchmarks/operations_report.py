@@ -3,7 +3,8 @@
 import math
 import re
 from functools import partial
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import itemgetter
 from pathlib import Path
 from statistics import geometric_mean, median, stdev
 
@@ -32,6 +33,7 @@ def write(results: dict) -> None:
         "host": f"{markdown_table(['call', 'us'], calls)}\n\n{start}",
         "drawn": _by_size(results["drawn"]),
         "drawn worst": _table(_worst(results["drawn"]), with_mean=False),
+        "others drawn": _by_operation(results["others drawn"]),
         **{
             name: _table(results[name])
             for name in ("scatter_add", "sweep", "gather", "scatter", "extremes")
@@ -76,6 +78,17 @@ def _by_size(rows: list[dict]) -> str:
     return (
         f"{table}\n\nAnother draw would differ: the overall lead's standard error is {error:.0%}."
     )
+
+
+def _by_operation(rows: list[dict]) -> str:
+    lines = []
+    for op, group in groupby(rows, itemgetter("op")):
+        members = sorted(group, key=_over_peers)
+        leads, worst = list(map(_over_peers, members)), members[0]["name"].removeprefix(f"{op}, ")
+        below = sum(round(lead, 2) < 0.95 for lead in leads)
+        lines.append((op, len(leads), _lead(geometric_mean(leads)), below, worst, _lead(leads[0])))
+    header = "operation", "shapes", "lead", "below 0.95x", "worst shape", "its lead"
+    return markdown_table(header, lines)
 
 
 def _worst(rows: list[dict]) -> list[dict]:
