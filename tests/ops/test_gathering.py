@@ -58,9 +58,9 @@ def test_ragged_rows_at_any_misalignment(backend, dtype, widths, data):
 @pytest.mark.parametrize(
     ("dtype", "width", "widths"),
     [
-        *(("u1", width, nullcontext) for width in (3, 31)),
+        *(("u1", width, nullcontext) for width in (3, 31, 95)),
         *(("f2", width, nullcontext) for width in (7, 17, 50)),
-        *(("f4", width, nullcontext) for width in (2, 6, 32)),
+        *(("f4", width, nullcontext) for width in (2, 6, 32, 75)),
         ("f8", 3, nullcontext),
         ("f2", 19, in_64_bits),
     ],

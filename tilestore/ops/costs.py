@@ -39,7 +39,7 @@ _CROWDED_MIRROR = 128 << 10  # bytes; with no room for copies, its atomics take 
 # These are within one block.
 _SCANNED_UPDATE, _GROUPED_UPDATE, _GROUPED_ELEMENT = 320, 330, 96
 _POPULAR_SHARE = 0.24  # of the updates, that we expect to name one row
-_SCANNED_FOR_LAST, _COPIED_IN_STRIPS = 250, 1.4  # an update; and over an ordinary copy
+_SCANNED_FOR_LAST, _COPIED_IN_STRIPS = 190, 1.4  # an update; and over an ordinary copy
 
 _MOST_CLAIMS = 2**21  # whose hash table stays in the cache
 _CLAIMS, _CLAIM = 9_200_000, 46

@@ -10,9 +10,9 @@ from tilestore.ops.rows import Rows, Section
 from tilestore.runtime.plan import Plan
 from tilestore_reference.dtypes import PACKED_BYTES
 
-RECIPROCAL_BITS = 16  # which divide exactly, for so few pieces
-_MOST_PIECES = 32
-_MOST_TURNS = 16
+RECIPROCAL_BITS = 20  # which divide exactly, for so few pieces
+_MOST_PIECES = 96  # which leaves a warp eight rows
+_MOST_TURNS = 24
 
 
 class Batch(NamedTuple):
@@ -36,7 +36,7 @@ def suits(section: Section, source: Rows, target: Rows) -> bool:
 def gather(
     plan: Plan, section: Section, source: Rows, target: Rows, indices: Indices, padding: Any
 ) -> None:
-    """Give each warp a power of two of the rows, so that it writes whole sectors."""
+    """Give each warp a power of two of the rows, so that few sectors are split between two."""
     lanes = section.widest_cut(source, target).lanes
     pieces = section.width // lanes
     rows = min(WARP, 1 << (_MOST_TURNS * WARP // pieces).bit_length() - 1)

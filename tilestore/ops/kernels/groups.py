@@ -29,8 +29,11 @@ _PROBES = 32
 _SCANNED = 8  # indices that a thread loads at once
 
 
-def owned_updates(indices: Indices, part: Value, parts: Value) -> Value:
-    """Bit i says whether this thread's update in the block's turn i names a row of this part."""
+def owned_updates(indices: Indices, part: Value, parts: Value, keeps_last: bool) -> Value:
+    """Bit i says whether this thread's update in the block's turn i names a row of this part.
+
+    If only the last of a row is kept, one that the thread's next overwrites is left out.
+    """
     owned, first = Variable(constant(0, _WORD)), thread().astype(indices.length.dtype)
     turn = Variable(constant(0, _WORD))
     with counting(first, indices.length, _SCANNED * block_size()) as at:
@@ -40,7 +43,10 @@ def owned_updates(indices: Indices, part: Value, parts: Value) -> Value:
         for i, row in enumerate(rows):
             # Multiples of the golden ratio deal out neighbouring rows evenly.
             owner = ptx("mul.hi.u32", _WORD, row.astype(_WORD) * GOLDEN, parts.astype(_WORD))
-            found |= ((row < indices.rows) & (owner == part.astype(_WORD))).astype(_WORD) << i
+            is_owned = (row < indices.rows) & (owner == part.astype(_WORD))
+            if keeps_last and i + 1 < len(rows):
+                is_owned &= row != rows[i + 1]
+            found |= is_owned.astype(_WORD) << i
         owned.value |= found << turn.value
         turn.value += _SCANNED
     return owned.value
@@ -71,10 +77,7 @@ class Groups:
         with self._each(pending) as (bit, position, slot), when(slot < SLOTS):
             taken.value |= bit
             if self.keeps_last:
-                # Later updates come first, so a look spares a popular row most of its atomics.
-                tally = position.astype(_WORD) + 1
-                with when(self.tallies.load(slot, order="relaxed", scope="block") < tally):
-                    self.tallies.atomic_max(slot, tally, scope="block")
+                self.tallies.atomic_max(slot, position.astype(_WORD) + 1, scope="block")
             else:
                 self.tallies.atomic_add(slot, 1, scope="block")
         barrier()

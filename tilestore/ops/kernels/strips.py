@@ -64,7 +64,7 @@ def reduce_groups(
                     task.store(table, groups.row(row_of(entries, entry)), loaded.elements())
 
     finish = copy_chunk if op is None else partial(reduce_chunk, op)
-    pending = Variable(owned_updates(indices, part, shares.parts))
+    pending = Variable(owned_updates(indices, part, shares.parts, groups.keeps_last))
     with loop() as leave_if:
         pending.value ^= groups.collect(pending.value)
         entries = groups.entries()
