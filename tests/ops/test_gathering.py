@@ -18,6 +18,7 @@ LAYOUTS = [
     Layout(np.float64, (None,), index_dtype=np.uint8),
     Layout(np.bool_, (None, 8), index_dtype=np.int16),
     Layout(bfloat16, (None, 37), steps=(2, 1)),
+    Layout(np.float32, (None, 133)),
     Layout(np.int32, (3, None, 4)),
     Layout(np.int16, (5, None), index_dtype=np.uint64),
     Layout(np.float32, (2, 7, None), np.float16, steps=(1, -2, 3)),
@@ -172,3 +173,10 @@ def test_aligned_and_ragged_rows_move_16_bytes_at_a_time(width, stores):
         ts.gather(table, np.arange(64), padding=0)
     [report] = reports
     assert report.total("requests", space="global", kind="store") <= stores
+
+
+def test_no_warp_is_shared_by_two_long_rows():
+    """A row of 133 takes four stores from one warp, and one from another."""
+    with ts.simulated() as reports:
+        ts.gather(np.ones((64, 133), np.float32), np.arange(64), padding=0)
+    assert reports[0].total("requests", space="global", kind="store") == 64 * 5

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilestore.ops.launching import THREADS, Divisor, Fixed, ceil_div
+from tilestore.ops.launching import THREADS, WARP, Divisor, Fixed, ceil_div
 from tilestore.runtime.plan import Operand, Plan
 from tilestore_reference.dtypes import PACKED_BYTES
 
@@ -55,6 +55,7 @@ class Cut(NamedTuple):
 
     The row is cut into pieces of `lanes` elements, each one aligned access. A thread takes
     `pieces` of them, `apart` pieces from each other, and its neighbours take those between.
+    Where they are a warp apart, a team is whole warps, and its last threads may have none.
     """
 
     width: Any
@@ -120,7 +121,7 @@ class Section:
         *outer, lines = self.slabs
         return Section((*outer, ceil_div(lines, _BUNDLE)), _BUNDLE, (lines - 1) % _BUNDLE + 1)
 
-    def cut(self, lanes: int, pieces: int = 1, farthest: int = 32) -> Cut:
+    def cut(self, lanes: int, pieces: int = 1, farthest: int = WARP) -> Cut:
         """Rows in pieces of `lanes` elements, up to `pieces` to a thread and `farthest` apart."""
         count = self.width // lanes
         spanning = 1 << (ceil_div(count, pieces) - 1).bit_length()
@@ -132,9 +133,9 @@ class Section:
 
         if pieces > 1 and threads(pieces - 1) == threads(pieces):  # an idle piece still takes time
             pieces -= 1
-        return Cut(
-            self.width, Divisor.of(threads(pieces)), Fixed(lanes), Fixed(pieces), Fixed(apart)
-        )
+        # A warp that two teams shared would cut each of its accesses in two, mostly within a sector.
+        team = WARP * ceil_div(threads(pieces), WARP) if apart == WARP else threads(pieces)
+        return Cut(self.width, Divisor.of(team), Fixed(lanes), Fixed(pieces), Fixed(apart))
 
     def adjacent_cut(self, held: int, source: Rows) -> Cut:
         """`held` neighbouring elements to a thread, in the widest pieces that `source` allows."""

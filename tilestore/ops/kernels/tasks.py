@@ -16,7 +16,7 @@ from tilestore.compiler.values import Condition, Integer, Value, cast, constant,
 from tilestore.device.conversion import convert_all
 from tilestore.device.memory import vector_suffix
 from tilestore.device.words import WORD, regroup, unsigned, zero_words
-from tilestore.ops.launching import THREADS, Divisor
+from tilestore.ops.launching import THREADS, WARP, Divisor
 from tilestore.ops.rows import Rows, Work
 from tilestore_reference.dtypes import PACKED_BYTES, float32, is_float
 
@@ -101,7 +101,7 @@ class Task:
             self.cut = self.cut._replace(width=select(is_last, work.last_width, self.cut.width))
         apart, group = self.cut.apart, self.place & -self.cut.apart
         self.column = (group * self.cut.pieces + (self.place & apart - 1)) * self.cut.lanes
-        self.exists = ours < work.threads
+        self.exists = (ours < work.threads) & (apart < WARP or self.column < self.cut.width)
         self.step, self.turns = 1 << work.abreast, work.turns
         start = (self.team & -self.step) * work.turns
         self.first = start + (self.team & self.step - 1)
