@@ -17,6 +17,7 @@ from tilestore.ops import (
     gathering,
     launching,
     scattering,
+    short_rows,
     sorting,
     tiles,
 )
@@ -64,7 +65,9 @@ def in_table_order(most_repeats=2**20):
     """Make a gather of any size sort its indices first, unless they are in order or too skewed."""
     checks = "_suits_any_order", "_ordering_pays"
     passing = ((gathering, check, lambda *_: True) for check in checks)
-    return replanning(*passing, (sorting, "MOST_REPEATS", most_repeats))
+    return replanning(
+        *passing, (short_rows, "suits", lambda *_: False), (sorting, "MOST_REPEATS", most_repeats)
+    )
 
 
 def forcing(strategy):

@@ -16,7 +16,7 @@ import numpy as np
 from tilestore.runtime.lengths import OPEN_BELOW, Length
 from tilestore.runtime.plan import Kernel, Operand, Plan, map_leaves
 
-WARP, THREADS = 32, 256
+THREADS = 256
 BLOCKS_PER_PROCESSOR = 4  # which leaves each thread 64 registers
 LARGE_BLOCK = BLOCKS_PER_PROCESSOR * THREADS  # threads, which have a multiprocessor to themselves
 WIDE = OPEN_BELOW  # arguments from here on are int64

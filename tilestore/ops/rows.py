@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilestore.ops.launching import THREADS, WARP, Divisor, Fixed, ceil_div
+from tilestore.ops.launching import THREADS, Divisor, Fixed, ceil_div
 from tilestore.runtime.plan import Operand, Plan
 from tilestore_reference.dtypes import PACKED_BYTES
+from tilestore_reference.matrix_rules import WARP
 
 _BUNDLE = 4  # float32 sums in a vector
 
@@ -133,7 +134,7 @@ class Section:
 
         if pieces > 1 and threads(pieces - 1) == threads(pieces):  # an idle piece still takes time
             pieces -= 1
-        # A warp that two teams shared would cut each of its accesses in two, mostly within a sector.
+        # A warp that two teams shared would cut its accesses in two, mostly within a sector.
         team = WARP * ceil_div(threads(pieces), WARP) if apart == WARP else threads(pieces)
         return Cut(self.width, Divisor.of(team), Fixed(lanes), Fixed(pieces), Fixed(apart))
 

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilestore.ops.indices import Indices
-from tilestore.ops.launching import THREADS, WARP, Fixed, ceil_div, launch
+from tilestore.ops.launching import THREADS, Fixed, ceil_div, launch
 from tilestore.ops.rows import Rows, Section
 from tilestore.runtime.plan import Plan
 from tilestore_reference.dtypes import PACKED_BYTES
+from tilestore_reference.matrix_rules import WARP
 
 RECIPROCAL_BITS = 20  # which divide exactly, for so few pieces
 _MOST_PIECES = 96  # which leaves a warp eight rows

@@ -7,8 +7,9 @@ import numpy as np
 
 from tilestore.ops.filling import filled
 from tilestore.ops.indices import Indices
-from tilestore.ops.launching import BLOCKS_PER_PROCESSOR, THREADS, WARP, Fixed, ceil_div, launch
+from tilestore.ops.launching import BLOCKS_PER_PROCESSOR, THREADS, Fixed, ceil_div, launch
 from tilestore.runtime.plan import Plan
+from tilestore_reference.matrix_rules import WARP
 
 FEW = 8192  # up to here, comparing every pair in one launch beats the passes of a radix sort
 MOST_UPDATES = 2**32 - 1

@@ -16,9 +16,10 @@ from tilestore.compiler.values import Condition, Integer, Value, cast, constant,
 from tilestore.device.conversion import convert_all
 from tilestore.device.memory import vector_suffix
 from tilestore.device.words import WORD, regroup, unsigned, zero_words
-from tilestore.ops.launching import THREADS, WARP, Divisor
+from tilestore.ops.launching import THREADS, Divisor
 from tilestore.ops.rows import Rows, Work
 from tilestore_reference.dtypes import PACKED_BYTES, float32, is_float
+from tilestore_reference.matrix_rules import WARP
 
 
 def thread() -> Value:
