@@ -32,6 +32,8 @@ CASES = [
     ("gather", Workload("float32", 3, **NARROW)),
     ("gather", Workload("float32", 75, "zipf", 10**6, 10**6)),
     ("scatter", Workload("float16", 128, "distinct", 2**18)),
+    ("scatter", Workload("float16", 2, "sorted", 2_542_829, 2_642_799)),
+    ("scatter", Workload("bfloat16", 22, "uniform", 275_029, 2_532_360)),
 ]
 TIME = "gpu__time_duration.sum"
 SHARES = {

@@ -86,7 +86,7 @@ def test_a_scatter_of_some_thousand_rows_takes_one_launch(width, count, rows):
 
 
 def test_lines_of_any_length_load_the_same_gathers():
-    sizes = product((100, 10**7), (100, 30_000, 10**6, 10**7))
+    sizes = product((1, 100, 10**7), (100, 30_000, 10**6, 10**7))
     plans = [planned(_GATHER, np.float16, 6, *size, axis=1) for size in sizes]
     assert len({plan.steps[0].kernel for plan in plans}) == 2
     assert len({frozenset(launch.kernel for launch in plan.launches()) for plan in plans}) == 1
@@ -119,7 +119,7 @@ def test_a_gather_sorts_only_where_the_cache_gains(width, count, rows, ordered):
     ("dtype", "width"), [("f2", 2), ("f2", 8), ("f2", 128), ("f4", 3), ("i4", 1), ("i1", 28)]
 )
 def test_every_length_loads_the_same_kernels(operation, dtype, width):
-    sizes = [(count, rows) for count in (2, 300, 9000, 10**7) for rows in (2, 10**4, 2**25)]
+    sizes = [(count, rows) for count in (1, 2, 300, 9000, 10**7) for rows in (1, 10**4, 2**25)]
     plans = (planned(operation, dtype, width, *size) for size in sizes)
     assert len({frozenset(launch.kernel for launch in plan.launches()) for plan in plans}) == 1
 

@@ -69,7 +69,7 @@ def test_ragged_rows_at_any_misalignment(backend, dtype, widths, data):
 @settings(max_examples=settings().max_examples // 3)
 @given(data=st.data())
 def test_short_rows_of_any_piece(backend, dtype, width, widths, data):
-    rows, count = data.draw(st.integers(1, 40)), data.draw(st.integers(2, 600))
+    rows, count = data.draw(st.integers(1, 40)), data.draw(st.integers(1, 600))
     whole = data.draw(strategies.arrays(dtype, (rows, width + data.draw(st.integers(0, 1)))))
     table = guarded(whole)[:: data.draw(st.sampled_from([1, -1])), :width]
     index = guarded(data.draw(strategies.indices(rows, (count,), invalid=True)), steps=(2,))

@@ -14,7 +14,7 @@ from tests.ops.cases import (
     selected_shape,
 )
 from tilestore import reference
-from tilestore.ops import by_grouping
+from tilestore.ops import by_atomics, by_grouping, scattering
 from tilestore.ops.launching import Divisor
 from tilestore.testing import assert_guards_intact, assert_same_bits, guarded, strategies
 from tilestore_reference.dtypes import bfloat16, float8_e4m3fn, float_info, is_float
@@ -102,6 +102,15 @@ def test_the_kernels_for_huge_sizes(backend, strategy, data):
     with forcing(strategy), in_64_bits():
         check_reduction(backend, "add", layout, data)
         check(backend, "scatter", *data.draw(layout.calls()), axis=1, skip_invalid=True)
+
+
+@pytest.mark.parametrize("width", [1, 2])
+@fewer_examples
+@given(data=st.data())
+def test_16_bit_cells_are_swapped_through_elected_stand_ins(backend, width, data):
+    only_swaps = scattering, "_with_atomics", lambda _: {"atomics": by_atomics.reduce}
+    with forcing("stand-ins"), replanning(only_swaps):
+        check_reduction(backend, "max", Layout(np.float16, (None, width)), data)
 
 
 @pytest.mark.parametrize("strategy", ["grouping", "mirror"])

@@ -167,6 +167,16 @@ def test_calls_are_alike_if_their_lengths_have_the_same_bounds(shortcut):
     assert len({likeness(9, (count,)) for count in range(1024, 2048)}) == 33
 
 
+@pytest.mark.parametrize("huge", [0, 1], ids=["table", "index"])
+def test_lengths_too_large_for_a_bound_are_told_apart(shortcut, huge):
+    run, tensors = shortcut(indexes=True), [torch.empty(9, dtype=torch.uint8) for _ in range(2)]
+    untouched, likenesses = torch.empty(2**30 + 2, dtype=torch.uint8), set()
+    for length in (2**30 + 1, 2**30 + 2):
+        tensors[huge] = untouched[:length]
+        likenesses.add(run((*tensors, None), (0,), None)[0])
+    assert len(likenesses) == 2
+
+
 def test_calls_are_alike_only_if_they_share_a_plan(shortcut):
     run, plans, sizes = shortcut(indexes=True), {}, (1, 2, 65, 66, 67)
     shapes = [(), *itertools.product(sizes), (1, 65), (2, 33), (33, 2)]

@@ -3,7 +3,7 @@
 from functools import partial
 
 from tilestore.compiler.control import branch, when
-from tilestore.compiler.values import Value, minimum
+from tilestore.compiler.values import Value, maximum, minimum
 from tilestore.compiler.warps import WARP, shuffle
 from tilestore.device.words import WORD, regroup
 from tilestore.ops.indices import Indices
@@ -23,7 +23,7 @@ def gather_short(
     """
     lane, dtype = thread() & WARP - 1, target.start.dtype
     first = (block_start(THREADS // WARP, indices.length) + (thread() >> 5)) * batch.rows
-    count = minimum(indices.length - first, batch.rows)
+    count = minimum(maximum(indices.length - first, 0), batch.rows)
     ours = regroup([row_at(indices, first + lane, lane < count, once=True)], WORD)
 
     def load(place: Value) -> list[Value]:
