@@ -62,12 +62,13 @@ def shortcut(fake):
             likeness = object()
             offsets = dict(enumerate(scratch))
             room = {"scratch_offsets": offsets, "scratch_bytes": 1000 * len(offsets), "pool": pool}
+            plan = SimpleNamespace(result=attributes.get("new_result"))
             usual = {
                 "run": lambda *arguments: ("run", *arguments),
                 "queue": lambda arrays, addresses, shapes, stream: (likeness, addresses, shapes),
                 "gpu": SimpleNamespace(context=1, ordinal=3),
                 "library": library_of(torch.Tensor),
-                "loaded": SimpleNamespace(sole_record=record, **room),
+                "loaded": SimpleNamespace(sole_record=record, plan=plan, **room),
                 "written": 0,
             }
             return SimpleNamespace(**usual | attributes)
@@ -86,13 +87,14 @@ def glance(shortcut):
     return lambda arrays, options=(0, 0.5): run(arrays, options, None)
 
 
-def launching(shortcut, pool=None):
-    """A shortcut that changes the last of a table, an index and an array, with one launch."""
+def launching(shortcut, pool=None, **attributes):
+    """A shortcut for a table, an index and an array, with one launch that takes the last slot."""
     scratch = (0, 256) if pool else ()
-    arguments = Pointer(0), Pointer(2 + len(scratch), 4), 7, *(Length.above(9, -i) for i in (1, 2))
+    last = 2 + len(scratch) + ("new_result" in attributes)
+    arguments = Pointer(0), Pointer(last, 4), 7, Length.above(9, -1), Length.above(9, -2)
     gpu = SimpleNamespace(overlaps_launches=False, function=lambda _: 5)
-    record = record_of(gpu, [Launch(Kernel(""), (1, 1, 1), (1, 1, 1), arguments)], 5 + len(scratch))
-    return shortcut(record, True, scratch, pool, written=2)
+    record = record_of(gpu, [Launch(Kernel(""), (1, 1, 1), (1, 1, 1), arguments)], last + 3)
+    return shortcut(record, True, scratch, pool, written=2, **attributes)
 
 
 def indexing(rows=11, shape=(3, 4), row=(2,)):
@@ -117,6 +119,20 @@ def test_a_call_that_only_launches_is_made_whole(fake, shortcut):
     with pytest.raises(RuntimeError, match="INVALID_VALUE"):
         run(tensors, (0,), None)
     assert target._version == 1
+
+
+def test_a_new_result_is_filled_and_returned(fake, shortcut):
+    result, tensors = object(), (*indexing()[:2], None)
+    new_result = mock.Mock(side_effect=[(2**41, result), (2**41, result), MemoryError])
+    run = launching(shortcut, new_result=new_result)
+    assert run(tensors, (0,), None) is result
+    assert new_result.call_args.args[1:] == (((11,), (3, 4)), 2**40 + 3)
+    assert fake.launches[0].parameters[1:] == [2**41 + 4, 7, 12, 11]
+    fake.status = lambda: 1
+    for error in (RuntimeError, MemoryError):
+        with pytest.raises(error):
+            run(tensors, (0,), None)
+    assert len(fake.launches) == 2
 
 
 def test_scratch_is_given_back_whatever_happens(fake, shortcut):
@@ -288,7 +304,8 @@ def test_a_shortcut_keeps_nothing(fake, shortcut):
     *tensors, sparse = *indexing(1000, (300,)), torch.zeros(4).to_sparse()
     pool = Pool(operator.add, lambda *_: None, MemoryError)
     runs = shortcut(), shortcut(indexes=True, queue=lambda *_: None)
-    runs += launching(shortcut), launching(shortcut, pool)
+    allocating = launching(shortcut, new_result=lambda *_: (2**41, tensors[0]))
+    runs += launching(shortcut), launching(shortcut, pool), allocating
 
     def in_every_way():
         calls = tuple(tensors), (*tensors[:2], sparse)

@@ -46,7 +46,7 @@ class LoadedPlan:
                 self.steps.append(launcher(record))
             else:
                 self.steps += cast(Iterable[Inspect], steps)
-        only_launches = not (self.waits or uploads or plan.result)
+        only_launches = not (self.waits or uploads or (plan.result and self.scratch_bytes))
         self.sole_record = record if only_launches else None
         if (identity := plan.identity()) not in gpu.with_alternatives:
             for launch in plan.launches():

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from tilestore.runtime import driver
 from tilestore.runtime.lengths import Shape, true_shape
 from tilestore.runtime.loading import LoadedPlan
-from tilestore.runtime.plan import Inspect, Plan, Pointer
+from tilestore.runtime.plan import Inspect, Pointer
 
 type Shapes = tuple[Shape, ...]  # what the plan's `Length`s stand for in one call, if it has any
 
@@ -22,11 +22,14 @@ class Program:
     def __init__(self, loaded: LoadedPlan, written: int, array_count: int) -> None:
         plan, gpu = loaded.plan, loaded.gpu
         self.loaded, self.gpu, self.library, self.written = loaded, gpu, loaded.library, written
-        self.fit = lru_cache(maxsize=1)(partial(_fit, plan, array_count))
-        self.make_result = None
+        self.new_slots = [0] * (len(plan.operands) - array_count)
         if result := plan.result:
-            self.result_slot = result.pointer.slot
-            self.make_result = self.library.allocator(gpu.ordinal, result.dtype)
+            self._shape = result.shape
+            self._allocate = self.library.allocator(gpu.ordinal, result.dtype)
+
+    def new_result(self, arrays: Sequence[Any], shapes: Shapes, stream: int) -> tuple[int, Any]:
+        """The address of a new array for the plan to fill, and that array."""
+        return self._allocate(arrays[0], true_shape(self._shape, shapes), stream)
 
     def run(self, arrays: Sequence[Any], addresses: list[int], shapes: Shapes, stream: Any) -> Any:
         """Queue the plan, and return its new array or else the one that it changes."""
@@ -74,10 +77,9 @@ class Program:
                 "checking the indices waits for the GPU, which a CUDA graph cannot do; "
                 f"pass {loaded.waits[0].alternative}"
             )
-        new_slots, shape = self.fit(shapes)
-        slots, result = addresses + new_slots, None
-        if self.make_result:
-            slots[self.result_slot], result = self.make_result(arrays[0], shape, stream)
+        slots, result = [*addresses, *self.new_slots, *map(math.prod, shapes)], None
+        if planned := loaded.plan.result:
+            slots[planned.pointer.slot], result = self.new_result(arrays, shapes, stream)
         if not loaded.scratch_bytes:
             self._take_steps(slots, shapes, stream)
             return result
@@ -108,12 +110,6 @@ class Program:
                 step(slots, stream)
             elif value := self.gpu.return_alarm(slots[step.alarm.slot], stream):
                 raise step.error(value, partial(_read, slots, stream), shapes)
-
-
-def _fit(plan: Plan, array_count: int, shapes: Shapes) -> tuple[list[int], Shape]:
-    """The slots after a call's own arrays, which end with its lengths, and its result's shape."""
-    slots = [0] * (len(plan.operands) - array_count) + list(map(math.prod, shapes))
-    return slots, true_shape(plan.result.shape, shapes) if plan.result else ()
 
 
 def _read(slots: list[int], stream: int, at: Pointer, dtype: np.dtype) -> Any:

@@ -1,6 +1,6 @@
 """Machine code that makes a call like an earlier one, on PyTorch tensors, from start to end.
 
-Python would take as long as the driver. It is left the calls that wait, or make an array.
+Python would take as long as the driver. It is left the calls that wait, and making a result.
 """
 
 from collections.abc import Callable, Hashable
@@ -25,9 +25,10 @@ class _Known(NamedTuple):
     queue: Any
     context: Any
     stream: Any  # gives the handle of the current one
-    record: Any  # or None, unless it and its scratch are all that `queue` deals with
+    record: Any  # or None, unless it needs no more than a result or scratch
+    new_result: Any  # or None
     scratch_bytes: Any
-    scratch_offsets: Any  # of each slot after the arrays'
+    offsets: Any  # into that result or scratch, of each slot after the arrays'
     pool: Any
     written: Any
     mark_changed: Any
@@ -40,15 +41,17 @@ def shortcut(
 
     def learn(key: Hashable, arrays: tuple[Any, ...], options: tuple[Any, ...]) -> _Known:
         program = operation.program(arrays, options)
+        loaded = program.loaded
         known = _Known(
             program.run,
             program.queue,
             program.gpu.context,
             partial(current_stream, program.gpu.ordinal),
-            program.loaded.sole_record,
-            program.loaded.scratch_bytes,
-            tuple(program.loaded.scratch_offsets.values()),
-            program.loaded.pool,
+            loaded.sole_record,
+            loaded.plan.result and program.new_result,
+            loaded.scratch_bytes,
+            (0,) if loaded.plan.result else tuple(loaded.scratch_offsets.values()),
+            loaded.pool,
             program.written,
             program.library.mark_changed,
         )
@@ -88,18 +91,20 @@ def _run(
 
 def _in_own_stream(known: _Known, arrays: Value, slots: Words, glance: Glance) -> Value:
     def launched(start: Integer = 0) -> Value:
-        count = call("PyTuple_Size", known.scratch_offsets)
-        scratch = slots + glance.count
+        count = call("PyTuple_Size", known.offsets)
+        new = slots + glance.count
         with counting(constant(0, WORD), count) as i:
-            scratch[i] = start + call("PyLong_AsLongLong", host.items(known.scratch_offsets)[i])
+            new[i] = start + call("PyLong_AsLongLong", host.items(known.offsets)[i])
         if lengths := glance.lengths:
-            scratch[count], scratch[count + 1] = lengths.rows, lengths.count
+            new[count], new[count + 1] = lengths.rows, lengths.count
         return launches.queue(known.record, slots, call("PyLong_AsVoidPtr", stream))
 
     def queued() -> Value:
         in_python = partial(_in_python, known.queue, arrays, slots, glance, stream)
         with_scratch = partial(_with_scratch, known, stream, launched, in_python)
-        natively = partial(branch, known.scratch_bytes == borrowed(0), launched, with_scratch)
+        in_place = partial(branch, known.scratch_bytes == borrowed(0), launched, with_scratch)
+        with_result = partial(_with_result, known, arrays, glance, stream, launched)
+        natively = partial(branch, known.new_result == borrowed(None), in_place, with_result)
         return branch(known.record != borrowed(None), natively, in_python)
 
     def changed() -> Value:
@@ -113,6 +118,24 @@ def _in_own_stream(known: _Known, arrays: Value, slots: Words, glance: Glance) -
     result = branch(stream != 0, queued, lambda: stream)
     host.release(stream)
     return branch(result == borrowed(None), changed, lambda: result)
+
+
+def _with_result(
+    known: _Known, arrays: Value, glance: Glance, stream: Value, fill: Callable[[Value], Value]
+) -> Value:
+    """A new array, once `fill` has been given its address."""
+
+    def filled() -> Value:
+        address, array = (host.items(made)[i] for i in range(2))
+        done = fill(call("PyLong_AsVoidPtr", address))
+        result = branch(done != 0, partial(call, "Py_NewRef", array), lambda: done)
+        host.release(done, made)
+        return result
+
+    shapes = _true_shapes(glance)
+    made = call_python(known.new_result, arrays, shapes, stream)
+    host.release(shapes)
+    return branch(made != 0, filled, lambda: made)
 
 
 def _with_scratch(
@@ -146,7 +169,11 @@ def _in_python(method: Value, arrays: Value, slots: Words, glance: Glance, strea
     addresses = call("PyList_New", glance.count)
     with counting(constant(0, WORD), glance.count) as slot:
         call("PyList_SetItem", addresses, slot, call("PyLong_FromVoidPtr", slots[slot]))
-    shapes = glance.lengths.true_shapes() if glance.lengths else host.new_reference(())
+    shapes = _true_shapes(glance)
     result = call_python(method, arrays, addresses, shapes, stream)
     host.release(addresses, shapes)
     return result
+
+
+def _true_shapes(glance: Glance) -> Value:
+    return glance.lengths.true_shapes() if glance.lengths else host.new_reference(())
