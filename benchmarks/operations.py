@@ -94,7 +94,9 @@ def our_call(
     op, table, index, values, axis, checked=False, **options
 ) -> Callable[[], torch.Tensor]:
     if op == "gather":
-        return partial(ts.gather, table, index, axis=axis, padding=None if checked else 0)
+        return partial(
+            ts.gather, table, index, axis=axis, padding=None if checked else 0, out=values
+        )
     function = {"scatter": ts.scatter, "add": ts.scatter_add}.get(op)
     function = function or partial(ts.scatter_reduce, op=op)
     return partial(function, table, index, values, axis=axis, skip_invalid=not checked, **options)
@@ -246,8 +248,12 @@ def host_times() -> dict[str, float]:
     turns = {name: [[call] * 100] * TURNS for name, call in calls.items()}
     narrow, many, rows = Workload("float32", 4, count=20_000, rows=10**5).arrays()
     lengths = random.Random(0).sample(range(10**4, 20_000), 100 * TURNS)
-    for name, op in {"`ts.gather`": "gather", "`ts.scatter_add`": "add"}.items():
-        new = [our_call(op, narrow, many[:n], rows[:n], 0) for n in lengths]
+    makers = {
+        "`ts.gather`": lambda n: partial(ts.gather, narrow, many[:n], padding=0),
+        "`ts.scatter_add`": lambda n: our_call("add", narrow, many[:n], rows[:n], 0),
+    }
+    for name, make in makers.items():
+        new = list(map(make, lengths))
         turns[f"{name}, with a new length each time"] = [new[i::TURNS] for i in range(TURNS)]
     # The calls take turns, so that a slow spell of the machine falls on all alike.
     rounds = [[host_time(each[i]) for each in turns.values()] for i in range(TURNS)]

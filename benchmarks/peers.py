@@ -17,7 +17,7 @@ SORTED, WIDENED = "PyTorch sorted", "Triton in float32"
 def calls(
     op: str, table: torch.Tensor, index: torch.Tensor, values: torch.Tensor, axis: int
 ) -> Iterator[tuple[str, Call]]:
-    """Each peer's name with each of its ways to make this call."""
+    """Each peer's name with each of its ways to make this call. A gather writes to `values`."""
     arrays = table, index, values
     lacks_atomic = op in ("min", "max") and table.itemsize == 2  # in Triton and CuPy
     if op != "add" or table.itemsize > 1:
@@ -44,7 +44,7 @@ def _pytorch(
     op: str, table: torch.Tensor, index: torch.Tensor, values: torch.Tensor, axis: int
 ) -> Call:
     return {
-        "gather": partial(table.index_select, axis, index),
+        "gather": partial(torch.index_select, table, axis, index, out=values),
         "scatter": partial(table.index_copy_, axis, index, values),
         "add": partial(table.index_add_, axis, index, values),
         "min": partial(table.index_reduce_, axis, index, values, "amin"),
@@ -57,7 +57,7 @@ def _cupy(op: str, *tensors: torch.Tensor) -> Call:
 
     table, index, values = map(cupy.asarray, tensors)
     return {
-        "gather": partial(cupy.take, table, index, 0),
+        "gather": partial(cupy.take, table, index, 0, out=values),
         "scatter": partial(table.__setitem__, index, values),
         "add": partial(cupy.add.at, table, index, values),
         "min": partial(cupy.minimum.at, table, index, values),
