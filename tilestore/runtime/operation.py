@@ -204,8 +204,13 @@ def _prepare(operation: Operation, options: bytes, *views: Any) -> Any:
     layouts = [view and Layout(*view) for view in views]
     loose, true_shapes = operation._loosened(layouts, pickle.loads(options))
     program = _load(operation, options, len(true_shapes), *loose)
-    given = {slot: operation._operand(slot, layouts[slot]) for slot in program.loaded.libraries}
+    planned, slots = program.loaded.plan.operands, program.loaded.libraries
+    given = {slot: _as_given(planned[slot], layouts[slot]) for slot in slots}
     return program, true_shapes, Overlaps(operation.arrays, given, operation._written)
+
+
+def _as_given(planned: Operand, layout: Layout) -> Operand:
+    return Operand(planned.pointer, planned.dtype, tuple(layout.shape), layout.strides)
 
 
 @lru_cache(maxsize=MOST_PLANS)
