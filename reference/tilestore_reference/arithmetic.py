@@ -43,6 +43,13 @@ def combine(op: str, old: ArrayLike, value: ArrayLike) -> np.ndarray:
     raise TypeError(f"op is {op!r}, which needs integers, not {old.dtype}; use add, min or max")
 
 
+def neutral(op: str, dtype: np.dtype) -> float:
+    """The number that leaves any other of `dtype` as it is under `op`."""
+    if is_float(dtype):
+        return {"add": -0.0, "min": np.inf, "max": -np.inf}.get(op, 0)
+    return {"min": np.iinfo(dtype).max, "max": np.iinfo(dtype).min, "and": -1}.get(op, 0)
+
+
 def flush_subnormals(values: ArrayLike) -> np.ndarray:
     """float32 `values` with each subnormal replaced by the zero of its sign."""
     values = np.asarray(values)

@@ -13,6 +13,7 @@ from tilestore.ops.launching import THREADS, Fixed, ceil_div
 from tilestore.ops.rows import Cut, Rows, Section, Work, dense_rows
 from tilestore.ops.updates import Updates
 from tilestore.runtime.plan import Operand, Plan
+from tilestore_reference.arithmetic import neutral
 from tilestore_reference.dtypes import float16, float32, float64
 
 SPILL_BITS = 8  # one update in each 256 spills
@@ -31,7 +32,8 @@ class Sums(NamedTuple):
 
 def empty_word(op: str | None) -> int:
     """The bits of a sum that no update has reached."""
-    return UNSET if op == "add" else int(np.float32(np.inf if op == "min" else -np.inf).view("i4"))
+    assert op is not None
+    return int(np.float32(neutral(op, float32)).view(np.int32))
 
 
 def spill_arrays(updates: Updates, rows: int) -> list[tuple[tuple[int, ...], Any]]:

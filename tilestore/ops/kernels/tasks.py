@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import zip_longest
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,8 @@ from tilestore.device.memory import vector_suffix
 from tilestore.device.words import WORD, regroup, unsigned, zero_words
 from tilestore.ops.launching import THREADS, Divisor
 from tilestore.ops.rows import Rows, Work
-from tilestore_reference.dtypes import PACKED_BYTES, float32, is_float
+from tilestore_reference.arithmetic import neutral
+from tilestore_reference.dtypes import PACKED_BYTES, float32
 from tilestore_reference.matrix_rules import WARP
 
 
@@ -200,9 +200,4 @@ def combine(op: str, a: Value, b: Value) -> Value:
 
 def identity(op: str, dtype: np.dtype) -> Value:
     """The value that leaves any other as it is under `op`."""
-    choices: dict[str, Any]
-    if is_float(dtype):
-        choices = {"add": -0.0, "min": np.inf, "max": -np.inf}
-    else:
-        choices = {"min": np.iinfo(dtype).max, "max": np.iinfo(dtype).min, "and": -1}
-    return constant(choices.get(op, 0), dtype)
+    return constant(neutral(op, dtype), dtype)
