@@ -12,6 +12,15 @@ import numpy as np
 
 import tilestore as ts
 
+TABLES = [  # a dtype, the shape of a row, and how many updates and rows
+    ("float16", (128,), 50_000, 25_000),
+    ("float32", (3,), 10**6, 500_000),
+    ("float32", (), 10**6, 500_000),
+    ("float32", (), 10**6, 5_000),
+    ("float16", (), 10**5, 10**6),
+    ("float32", (64,), 100, 1_000),
+]
+
 
 def add_in_float64(table, index, values):
     sums = table.astype(np.float64)
@@ -38,10 +47,10 @@ def overlap_add(tiles, shape):
     return sums[: shape[0], : shape[1]].astype(tiles.dtype)
 
 
-def indexing_calls(rng, dtype, row, count):
-    table, values = (rng.standard_normal((n, *row)).astype(dtype) for n in (count // 2, count))
-    index = rng.integers(len(table), size=count)
-    arrays, rows = (table, index, values), f"rows of {dtype} x {table[0].size}"
+def indexing_calls(rng, dtype, row, count, length):
+    table, values = (rng.standard_normal((n, *row)).astype(dtype) for n in (length, count))
+    arrays = table, (index := rng.integers(length, size=count)), values
+    rows = f"{dtype} x {table[0].size}, {count:,} of {length:,}"
     yield rows, "gather", partial(ts.gather, table, index), partial(table.__getitem__, index)
     yield rows, "scatter", partial(ts.scatter, *arrays), partial(table.__setitem__, index, values)
     yield rows, "scatter_add", partial(ts.scatter_add, *arrays), partial(add_in_float64, *arrays)
@@ -70,10 +79,9 @@ def milliseconds(calls):
 def main():
     rng = np.random.default_rng(0)
     print("| array | operation | tilestore, ms | NumPy, ms | lead |\n" + "| --- " * 5 + "|")
-    tables = [("float16", (128,), 50_000), ("float32", (3,), 10**6), ("float32", (), 10**6)]
-    for array, name, *pair in chain(*(indexing_calls(rng, *t) for t in tables), tiling_calls(rng)):
+    for array, name, *pair in chain(*(indexing_calls(rng, *t) for t in TABLES), tiling_calls(rng)):
         ours, idiom = milliseconds(pair)
-        print(f"| {array} | {name} | {ours:.1f} | {idiom:.1f} | {idiom / ours:.2f}x |")
+        print(f"| {array} | {name} | {ours:.3g} | {idiom:.3g} | {idiom / ours:.2f}x |")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from tilestore_reference.dtypes import bits_type, float64, is_float
 
 _BLOCK = 1 << 16  # items per NumPy call, so that its passes over them stay in cache
 _ODD_ROWS = set(range(16)) - {1, 2, 4, 8}  # bytes; numpy.put is quicker on a large table of these
+_CELLS_PER_SORTED = 16  # that can be widened and rounded in the time of sorting one index
 _LONG_ROW = 1 << 20  # bytes; such a row moves quickly as it is, and no item may reach 2 GiB
 
 
@@ -43,7 +44,8 @@ def gather(
         taken = np.empty(shape, dtype)
     elif table.flags.c_contiguous and table.flags.aligned:
         direct = out if dtype == table.dtype else None
-        taken = np.take(table, index.astype(np.intp, copy=False), axis, out=direct, mode="clip")
+        mode: Any = "wrap" if invalid is None else "clip"  # "wrap" is quickest, on valid ones
+        taken = np.take(table, index.astype(np.intp, copy=False), axis, out=direct, mode=mode)
     else:  # numpy.take would first copy the whole table
         safe = index if invalid is None else np.where(invalid, 0, index)
         taken = table[_along(axis, safe.reshape(-1))].reshape(shape)
@@ -113,21 +115,24 @@ def scatter_reduce(
     """
     rows, index, values = _updates(table, index, values, axis, skip_invalid)
     rules.check_reduction(op, table.dtype)
-    exact_as_it_is = not is_float(table.dtype) or (op != "add" and table.itemsize >= 4)
-    wide = table.dtype if exact_as_it_is else float64
-    named: Any = slice(None)
-    if wide != table.dtype or not rows.flags.c_contiguous:
-        if len(rows) > 4 * len(index) or table.itemsize == 1:
-            named, index = np.unique(index, return_inverse=True)
-        with np.errstate(all="ignore"):
-            totals = rows[named].astype(wide, order="C")
-        _reduce_at(op, totals, index, values)
-        # Only a NaN can change on its way through float64, and a NaN stays NaN under every op.
-        before, after = rows[named], as_type(totals, table.dtype)
-        np.copyto(after, before, where=before != before)
-        rows[named] = after
-    else:
+    wide = _reducing_type(op, table.dtype, is_sparse=len(rows) > len(index))
+    if wide == table.dtype and rows.flags.c_contiguous:
         _reduce_at(op, rows, index, values)
+        return table
+
+    named: Any = slice(None)
+    unnamed_cells = (len(rows) - 4 * len(index)) * math.prod(rows.shape[1:])
+    if unnamed_cells > _CELLS_PER_SORTED * len(index) or table.itemsize == 1:
+        named, index = np.unique(index, return_inverse=True)
+    before = rows[named]
+    with np.errstate(all="ignore"):
+        totals = before.astype(wide, order="C")
+    _reduce_at(op, totals, index, values)
+    after = as_type(totals, table.dtype)
+    # Only a NaN can change on its way through float64, and a NaN stays NaN under every op.
+    if wide != table.dtype and np.isnan(totals.max(initial=0)):
+        np.copyto(after, before, where=before != before)
+    rows[named] = after
     return table
 
 
@@ -137,6 +142,12 @@ def opaque_rows(*arrays: np.ndarray) -> tuple[np.ndarray, ...]:
     if size > _LONG_ROW or any(array.strides[-1] != array.itemsize for array in arrays):
         return arrays
     return tuple(array.view((np.void, size)) for array in arrays)
+
+
+def _reducing_type(op: str, dtype: np.dtype, is_sparse: bool) -> np.dtype:
+    """A min or max is exact in any type, but one of 16 bits is so slow that widening may pay."""
+    is_exact = op != "add" and dtype.itemsize >= (2 if is_sparse else 4)
+    return float64 if is_float(dtype) and not is_exact else dtype
 
 
 def _reduce_at(op: str, totals: np.ndarray, index: np.ndarray, values: np.ndarray) -> None:
@@ -149,11 +160,16 @@ def _reduce_at(op: str, totals: np.ndarray, index: np.ndarray, values: np.ndarra
         if width != 1:
             cells = (cells[:, None] * width + columns).reshape(-1)
         with np.errstate(all="ignore"):
-            block = values[start : start + step].astype(totals.dtype, copy=False).reshape(-1)
-            if orders_zeros and (block == 0).any():
+            block = as_type(values[start : start + step], totals.dtype).reshape(-1)
+            if orders_zeros and _has_zero(block):
                 _reduce_with_zeros(op, flat, cells, block)
             else:
                 UFUNCS[op].at(flat, cells, block)
+
+
+def _has_zero(numbers: np.ndarray) -> bool:
+    """By their bits, less the sign, since NumPy compares narrow floats slowly."""
+    return (numbers.view(bits_type(numbers.dtype)) << 1).min(initial=1) == 0
 
 
 def _reduce_with_zeros(op: str, flat: np.ndarray, cells: np.ndarray, block: np.ndarray) -> None:

@@ -31,7 +31,7 @@ def convert(values: ArrayLike, dtype: Any) -> np.ndarray:
         if dtype.itemsize == 1:
             largest = float(float_info(dtype).max)
             exact = np.clip(exact, -largest, largest)
-        return np.asarray(exact).astype(dtype)
+        return np.asarray(exact).astype(dtype, copy=False)
 
 
 def as_type(array: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -76,9 +76,12 @@ def test_scatter_reduce_combines_every_update(dtype, data):
 
 @pytest.mark.parametrize(("op", "winner"), [("min", -0.0), ("max", 0.0)])
 @pytest.mark.parametrize("zeros", [(0.0, -0.0, 0.0), (-0.0, 0.0, -0.0), (0.0, -0.0, -0.0)])
-def test_the_two_zeros_are_ordered(op, winner, zeros):
-    table = reference.scatter_reduce(np.array(zeros[:1]), [0, 0], np.array(zeros[1:]), op)
-    assert_same_bits(table, np.array([winner]))
+@pytest.mark.parametrize("dtype", [np.float64, np.float16, bfloat16])
+@pytest.mark.parametrize("rows", [1, 100])
+def test_the_two_zeros_are_ordered(op, winner, zeros, dtype, rows):
+    table = np.full(rows, zeros[0], dtype)
+    reference.scatter_reduce(table, [0, 0], np.array(zeros[1:]), op)
+    assert_same_bits(table[:1], np.array([winner], dtype))
 
 
 @pytest.mark.parametrize(
@@ -89,10 +92,11 @@ def test_narrow_sums_round_once(dtype, count, term, total):
     assert reference.scatter_add(np.zeros(1, dtype), np.zeros(count, int), term)[0] == total
 
 
-@pytest.mark.parametrize("rows", [2, 100])
-def test_rows_that_no_index_names_keep_their_bits(rows):
+@pytest.mark.parametrize("op", ["add", "max"])
+@pytest.mark.parametrize(("rows", "count"), [(2, 1), (2, 5), (100, 1)])
+def test_rows_that_no_index_names_keep_their_bits(op, rows, count):
     bits = np.full(rows, 0x7D01, np.uint16)  # a signalling NaN
-    reference.scatter_add(bits.view(np.float16), [0], 1)
+    reference.scatter_reduce(bits.view(np.float16), [0] * count, 1, op)
     assert (bits[1:] == 0x7D01).all()
 
 
