@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import torch
 
@@ -67,7 +68,7 @@ SECTIONS = {
     "scatter_add": [("add", each) for each in TUNED],
     "sweep": [("add", each) for each in SWEEP],
     "drawn": [("add", each) for each in DRAWN],
-    "others drawn": [(op, w) for op in ("gather", "scatter", "max") for w in drawn(160, seed=43)],
+    "others drawn": list(product(("gather", "scatter", "min", "max"), drawn(160, seed=47))),
     "gather": [
         *(("gather", Workload(dtype, width, **sizes)) for dtype, width, sizes in SHAPES),
         *(("gather", Workload("float16", 128, spread)) for spread in ("zipf", "sorted")),

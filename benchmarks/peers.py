@@ -34,7 +34,7 @@ def calls(
     in_cupy = table.dtype in (torch.float16, torch.float32, torch.float64)
     if find_spec("cupy") and axis == 0 and in_cupy and not lacks_atomic:
         yield "CuPy", _cupy(op, *arrays)
-    if find_spec("cuda.tile") and op in ("gather", "add") and table.itemsize > 1:
+    if find_spec("cuda.tile") and op not in ("min", "max") and table.itemsize > 1:
         from benchmarks import cutile_rows
 
         yield from (("cuTile", call) for call in cutile_rows.variants(op, *arrays, axis))
