@@ -207,7 +207,8 @@ def flattened(array: Operand, first: int, count: int) -> Operand | None:
     axes = _merged(list(zip(array.shape[joined], array.strides[joined], strict=True)))
     if len(axes) > 1:
         return None
-    size, stride = axes[0] if axes else (1, 0)
+    # A single row is spaced as contiguous ones are, so that it takes their kernels.
+    size, stride = axes[0] if axes else (1, math.prod(array.shape[joined.stop :]))
     return replace(
         array,
         shape=(*array.shape[:first], size, *array.shape[joined.stop :]),
