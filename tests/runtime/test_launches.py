@@ -20,7 +20,8 @@ KERNEL = 0x7F00_0000_1234
 
 def launcher(*given, overlaps=True):
     gpu = SimpleNamespace(overlaps_launches=overlaps, function=lambda _: cu.CUfunction(KERNEL))
-    return launches.launcher(launches.record_of(gpu, given or [LAUNCH], 3))
+    step = launches.launcher(launches.record_of(gpu, given or [LAUNCH], 3))
+    return lambda slots, stream: step(launches.words(slots), stream)
 
 
 @pytest.mark.parametrize("overlaps", [False, True])

@@ -12,7 +12,7 @@ import pytest
 
 import tilestore as ts
 from tilestore.ops.loosening import loosen
-from tilestore.runtime.launches import record_of
+from tilestore.runtime.launches import launcher, record_of
 from tilestore.runtime.lengths import Length
 from tilestore.runtime.libraries import library_of
 from tilestore.runtime.libraries.base import Layout, Pool
@@ -57,7 +57,7 @@ def shortcut(fake):
 
     from tilestore.runtime.libraries.pytorch_shortcut import shortcut
 
-    def make(record=None, indexes=False, scratch=(), pool=None, **attributes):
+    def make(step=None, indexes=False, scratch=(), pool=None, **attributes):
         def program(arrays, options):
             likeness = object()
             offsets = dict(enumerate(scratch))
@@ -68,7 +68,7 @@ def shortcut(fake):
                 "queue": lambda arrays, addresses, shapes, stream: (likeness, addresses, shapes),
                 "gpu": SimpleNamespace(context=1, ordinal=3),
                 "library": library_of(torch.Tensor),
-                "loaded": SimpleNamespace(sole_record=record, plan=plan, **room),
+                "loaded": SimpleNamespace(sole_step=step, plan=plan, **room),
                 "written": 0,
             }
             return SimpleNamespace(**usual | attributes)
@@ -94,7 +94,7 @@ def launching(shortcut, pool=None, **attributes):
     arguments = Pointer(0), Pointer(last, 4), 7, Length.above(9, -1), Length.above(9, -2)
     gpu = SimpleNamespace(overlaps_launches=False, function=lambda _: 5)
     record = record_of(gpu, [Launch(Kernel(""), (1, 1, 1), (1, 1, 1), arguments)], last + 3)
-    return shortcut(record, True, scratch, pool, written=2, **attributes)
+    return shortcut(launcher(record), True, scratch, pool, written=2, **attributes)
 
 
 def indexing(rows=11, shape=(3, 4), row=(2,)):

@@ -6,7 +6,7 @@ Python object is a 64-bit `Value`, and the code must count its references as the
 
 import ctypes
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from typing import Any
 
@@ -35,6 +35,14 @@ class Words:
         room = reserve(llvm_type(WORD), count)
         return cls(Value(builder().ptrtoint(room, llvm_type(WORD)), WORD))
 
+    @classmethod
+    def holding(cls, words: Sequence[Integer]) -> Words:
+        """These words on the stack."""
+        room = cls.on_stack(len(words))
+        for place, word in enumerate(words):
+            room[place] = word
+        return room
+
     def __add__(self, count: Integer) -> Words:
         return Words(self.address + count * WORD.itemsize)
 
@@ -43,6 +51,10 @@ class Words:
 
     def __setitem__(self, index: Integer, word: Integer) -> None:
         builder().store(cast(word, WORD).llvm, self._pointer(index))
+
+    def as_bytes(self, count: Value) -> Value:
+        """A new reference to a copy of so many words."""
+        return call("PyBytes_FromStringAndSize", self.address, count * WORD.itemsize)
 
     def _pointer(self, index: Integer) -> ir.Value:
         return builder().inttoptr((self + index).address.llvm, llvm_type(WORD).as_pointer())
@@ -70,9 +82,7 @@ def new_reference(thing: object) -> Value:
 
 def call_python(function: Value, *arguments: Value) -> Value:
     """A new reference to what a Python callable returns, or 0 if it has raised."""
-    vector = Words.on_stack(len(arguments))
-    for place, argument in enumerate(arguments):
-        vector[place] = argument
+    vector = Words.holding(arguments)
     return call("PyObject_Vectorcall", function, vector.address, len(arguments), 0)
 
 

@@ -144,8 +144,7 @@ def entry_point(name: str) -> int:
 
 def current_context() -> Value:
     """In staged code, the handle of this thread's context."""
-    current = host.Words.on_stack(1)
-    current[0] = 0
+    current = host.Words.holding([0])
     host.call(entry_point("cuCtxGetCurrent"), current.address)
     return current[0]
 

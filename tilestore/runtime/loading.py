@@ -5,7 +5,8 @@ from itertools import groupby
 from typing import cast
 
 from tilestore.runtime import driver
-from tilestore.runtime.launches import Step, launcher, record_of
+from tilestore.runtime.graphs import step_of
+from tilestore.runtime.launches import Step
 from tilestore.runtime.libraries.base import Layout, Library, Pool
 from tilestore.runtime.plan import Inspect, Launch, Plan, aligned_size
 
@@ -39,15 +40,13 @@ class LoadedPlan:
         self.pool = self.library.pool(gpu.ordinal) or Pool(gpu.take, gpu.give_back, MemoryError)
         slot_count = len(plan.operands) + open_lengths
         self.steps: list[Step | Inspect] = []
-        record = b""
         for kind, steps in groupby(plan.steps, type):
             if kind is Launch:
-                record = record_of(gpu, cast(Iterable[Launch], steps), slot_count)
-                self.steps.append(launcher(record))
+                self.steps.append(step_of(gpu, cast(list[Launch], list(steps)), slot_count))
             else:
                 self.steps += cast(Iterable[Inspect], steps)
         only_launches = not (self.waits or uploads or (plan.result and self.scratch_bytes))
-        self.sole_record = record if only_launches else None
+        self.sole_step = self.steps[0] if self.steps and only_launches else None
         if (identity := plan.identity()) not in gpu.with_alternatives:
             for launch in plan.launches():
                 gpu.function(launch)

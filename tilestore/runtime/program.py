@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilestore.runtime import driver
+from tilestore.runtime.launches import words
 from tilestore.runtime.lengths import Shape, true_shape
 from tilestore.runtime.loading import LoadedPlan
 from tilestore.runtime.plan import Inspect, Pointer
@@ -105,9 +106,10 @@ class Program:
     def _take_steps(self, slots: list[int], shapes: Shapes, stream: int) -> None:
         for wait in self.loaded.waits:
             slots[wait.alarm.slot] = self.gpu.borrow_alarm()
+        packed = words(slots)
         for step in self.loaded.steps:
             if not isinstance(step, Inspect):
-                step(slots, stream)
+                step(packed, stream)
             elif value := self.gpu.return_alarm(slots[step.alarm.slot], stream):
                 raise step.error(value, partial(_read, slots, stream), shapes)
 

@@ -12,10 +12,12 @@ from tilestore.compiler import host
 from tilestore.compiler.control import branch, counting, loop, when
 from tilestore.compiler.host import WORD, Words, borrowed, call, call_python
 from tilestore.compiler.values import Integer, Value, constant, select
-from tilestore.runtime import driver, launches
+from tilestore.runtime import driver
 from tilestore.runtime.libraries.base import Pool
 from tilestore.runtime.libraries.pytorch_glance import Glance
 from tilestore.runtime.operation import MOST_PLANS, Operation
+
+_MOST_SLOTS = 256  # several times what the longest plan has
 
 
 class _Known(NamedTuple):
@@ -25,7 +27,7 @@ class _Known(NamedTuple):
     queue: Any
     context: Any
     stream: Any  # gives the handle of the current one
-    record: Any  # or None, unless it needs no more than a result or scratch
+    step: Any  # or None, unless the plan needs no more than a result or scratch
     new_result: Any  # or None
     scratch_bytes: Any
     offsets: Any  # into that result or scratch, of each slot after the arrays'
@@ -47,7 +49,7 @@ def shortcut(
             program.queue,
             program.gpu.context,
             partial(current_stream, program.gpu.ordinal),
-            loaded.sole_record,
+            loaded.sole_step,
             loaded.plan.result and program.new_result,
             loaded.scratch_bytes,
             (0,) if loaded.plan.result else tuple(loaded.scratch_offsets.values()),
@@ -55,6 +57,7 @@ def shortcut(
             program.written,
             program.library.mark_changed,
         )
+        assert len(arrays) + len(known.offsets) + 2 <= _MOST_SLOTS
         if len(operation.recent) >= MOST_PLANS:
             operation.recent.clear()
         return operation.recent.setdefault(key, known)
@@ -68,7 +71,7 @@ def _run(
     device_type: int, axis: int | None, owner: Value, arrays: Value, options: Value, stream: Value
 ) -> Value:
     recent, learn, run_any = (host.items(owner)[i] for i in range(3))
-    slots = Words.on_stack(launches.MOST_SLOTS)
+    slots = Words.on_stack(_MOST_SLOTS)
     with loop() as decline_if:  # which never comes round
         glance = Glance(device_type, axis, arrays, options, slots, decline_if)
         found = call("PyDict_GetItem", recent, glance.key)
@@ -97,7 +100,11 @@ def _in_own_stream(known: _Known, arrays: Value, slots: Words, glance: Glance) -
             new[i] = start + call("PyLong_AsLongLong", host.items(known.offsets)[i])
         if lengths := glance.lengths:
             new[count], new[count + 1] = lengths.rows, lengths.count
-        return launches.queue(known.record, slots, call("PyLong_AsVoidPtr", stream))
+            count += 2
+        packed = slots.as_bytes(glance.count + count)
+        done = call_python(known.step, packed, stream)
+        host.release(packed)
+        return done
 
     def queued() -> Value:
         in_python = partial(_in_python, known.queue, arrays, slots, glance, stream)
@@ -105,7 +112,7 @@ def _in_own_stream(known: _Known, arrays: Value, slots: Words, glance: Glance) -
         in_place = partial(branch, known.scratch_bytes == borrowed(0), launched, with_scratch)
         with_result = partial(_with_result, known, arrays, glance, stream, launched)
         natively = partial(branch, known.new_result == borrowed(None), in_place, with_result)
-        return branch(known.record != borrowed(None), natively, in_python)
+        return branch(known.step != borrowed(None), natively, in_python)
 
     def changed() -> Value:
         array = host.items(arrays)[call("PyLong_AsLongLong", known.written)]
