@@ -18,6 +18,7 @@ from tilestore.ops import (
     launching,
     scattering,
     short_rows,
+    sortedness,
     sorting,
     tiles,
 )
@@ -91,6 +92,7 @@ def forcing(strategy):
         (scattering, "_choose", choose),
         (by_grouping, "_ROWS_EACH", 0.1),
         (sorting, "FEW", threshold),
+        (sortedness, "JUDGED_FROM", 0),
         (accumulating, "UNCONTENDED", threshold),
         (costs, "mirror_pays", mirror_pays),
         (costs, "prefetching_pays", lambda *_: strategy in ("atomics", "stand-ins")),

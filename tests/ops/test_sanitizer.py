@@ -49,6 +49,9 @@ def run_every_kernel():
                 compare("scatter", table, index, values, skip_invalid=True)
                 compare("scatter_reduce", table, index, values, op="max", skip_invalid=True)
                 compare("scatter", table, index[:99], values[:99], skip_invalid=True)
+                if width == 4:
+                    ascending, large = np.sort(rng.integers(0, 9999, count)), table.repeat(70, 0)
+                    compare("scatter", large, ascending, values, skip_invalid=True)
                 if width == 3:
                     transposed = table.T.copy(), index, values.T.copy()
                     compare("scatter_add", *transposed, axis=1, skip_invalid=True)

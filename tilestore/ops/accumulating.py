@@ -8,6 +8,7 @@ from tilestore.ops import costs
 from tilestore.ops.indices import Indices
 from tilestore.ops.launching import BLOCKS_PER_PROCESSOR, LARGE_BLOCK, THREADS, ceil_div, launch
 from tilestore.ops.rows import Cut, Rows, Section, Work, pitch
+from tilestore.ops.sortedness import Verdicts
 from tilestore.runtime.plan import Plan
 from tilestore_reference.dtypes import lane_count
 
@@ -64,6 +65,7 @@ class Accumulation:
     keeps_subnormals: bool = False  # which the native float32 add would flush
     is_padded: bool = False  # whether the target's rows have room for their `pitch`
     spills: Spills | None = None
+    unless_sorted: Verdicts | None = None
 
     def add_to(self, plan: Plan) -> None:
         """Plan the quicker kind of stand-ins, and have the other's kernel loaded."""
@@ -146,7 +148,7 @@ class Accumulation:
     ) -> None:
         merges = self.op == "add" and work.cut.threads.value <= _MERGED_UP_TO
         how = work, self.op, shelter, band, self.keeps_subnormals, merges
-        arguments = *how, self.indices, self.values, self.target, self.spills
+        arguments = *how, self.indices, self.values, self.target, self.spills, self.unless_sorted
         bounds = (LARGE_BLOCK, 1) if shelter.is_mirror else (THREADS, BLOCKS_PER_PROCESSOR)
         launch(
             plan,

@@ -1,13 +1,12 @@
 """Scatters that send each update to its row with an atomic."""
 
-from functools import partial
-
 from tilestore.ops.accumulating import Accumulation
 from tilestore.ops.filling import filled
 from tilestore.ops.indices import Indices
 from tilestore.ops.launching import launch
 from tilestore.ops.moving import move
 from tilestore.ops.rows import Rows, Section, dense_rows
+from tilestore.ops.sortedness import new_verdicts
 from tilestore.ops.summing import empty_word, rounding_work, spill_arrays, sum_into
 from tilestore.ops.updates import Updates
 from tilestore.runtime.plan import Plan
@@ -34,25 +33,21 @@ def reduce_in_float32(plan: Plan, updates: Updates) -> None:
 
 def overwrite(plan: Plan, updates: Updates) -> None:
     """Find the position of each row's last update, and then copy only those updates."""
-    [last] = filled(plan, -1, ((updates.rows,), "i4" if updates.count <= 2**31 else "i8"))
-    Accumulation(updates.indices, Section((), 1), None, Rows.of(last, 1), "max").add_to(plan)
+    indices, fewer_rows = updates.indices, updates.rows <= updates.count
+    verdicts = new_verdicts(plan, indices, may_help=not fewer_rows)
+    positions = (updates.rows,), "i4" if updates.count <= 2**31 else "i8"
+    [last] = filled(plan, -1, positions, judging=(indices, verdicts))
+    finding = indices, Section((), 1), None, Rows.of(last, 1), "max"
+    Accumulation(*finding, unless_sorted=verdicts).add_to(plan)
     winners = Indices(last, last.dtype.itemsize, updates.rows, updates.count)
+    section, pair = updates.section, (updates.values, updates.table)
 
-    def copy(plan: Plan, by_row: bool) -> None:
-        pair = updates.values, updates.table
-        if by_row:
-            move(plan, "gather_rows", updates.section, updates.rows, *pair, winners, None)
-        else:
-            move(
-                plan,
-                "copy_winners",
-                updates.section,
-                updates.count,
-                *pair,
-                updates.indices,
-                winners,
-            )
+    def by_row(plan: Plan) -> None:
+        move(plan, "gather_rows", section, updates.rows, *pair, winners, None)
 
-    fewer_rows = updates.rows <= updates.count
-    copy(plan, fewer_rows)
-    plan.also_load(partial(copy, by_row=not fewer_rows))
+    def by_update(plan: Plan) -> None:
+        move(plan, "copy_winners", section, updates.count, *pair, indices, winners, verdicts)
+
+    chosen, other = (by_row, by_update) if fewer_rows else (by_update, by_row)
+    chosen(plan)
+    plan.also_load(other)

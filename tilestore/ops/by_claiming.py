@@ -13,6 +13,7 @@ from tilestore.ops.indices import Indices
 from tilestore.ops.launching import THREADS, Fixed, ceil_div, launch
 from tilestore.ops.moving import move
 from tilestore.ops.rows import Rows
+from tilestore.ops.sortedness import Verdicts, new_verdicts
 from tilestore.ops.summing import UNSET, empty_word, rounding_work, spill_arrays, sum_into
 from tilestore.ops.updates import Updates
 from tilestore.runtime.plan import Operand, Plan
@@ -32,6 +33,7 @@ class Claims(NamedTuple):
     slots: Any
     bits: Any
     links: Any
+    verdicts: Verdicts
 
 
 class Blanks(NamedTuple):
@@ -46,22 +48,23 @@ class Blanks(NamedTuple):
 
 def overwrite(plan: Plan, updates: Updates) -> None:
     """Have each owner copy the last update of its row."""
-    slots, links = filled(plan, UNSET, *_arrays(updates))
-    _claim(plan, updates, slots, links, None)
-    pair = updates.values, updates.table
-    move(plan, "copy_claimed", updates.section, updates.count, *pair, updates.indices, links)
+    claims, _ = _new_claims(plan, updates)
+    _claim(plan, updates, claims, None)
+    arrays = updates.values, updates.table, updates.indices, claims.links
+    move(plan, "copy_claimed", updates.section, updates.count, *arrays)
 
 
 def reduce_in_float32(plan: Plan, updates: Updates) -> None:
     """Reduce each owner's duplicates in float32, and have it apply them with its own update."""
     updates = updates.bundled
     section, padded, count = updates.section, updates.section.padded, updates.count
-    slots, links, *spills = filled(plan, UNSET, *_arrays(updates), *spill_arrays(updates, count))
+    claims, spills = _new_claims(plan, updates, *spill_arrays(updates, count))
     dense = plan.scratch((count, *padded.slabs, padded.width), float32)
     rows = Rows.of(dense, padded.size, 1, dense.strides[1:-1])
     lanes, word = Fixed(min(4, padded.width)), np.int32(empty_word(updates.op))
     blanks = Blanks(dense, rows.row_stride, padded.size, lanes, word)
-    _claim(plan, updates, slots, links, blanks)
+    _claim(plan, updates, claims, blanks)
+    links = claims.links
     owners = Indices(links, links.dtype.itemsize, count, count)  # in which an owner's is invalid
     sums = sum_into(plan, updates, owners, rows, spills)
     work = rounding_work(section, updates.widest_cut, count)
@@ -69,15 +72,15 @@ def reduce_in_float32(plan: Plan, updates: Updates) -> None:
     launch(plan, "claims.apply_claimed", work.blocks(), work, updates.op, *arrays)
 
 
-def _arrays(updates: Updates) -> list[tuple[tuple[int], Any]]:
-    """The slots and the links. A slot holds an int32, so there can be at most 2^30 updates."""
-    fewest = updates.count * (4 if updates.count <= _ROOMY_UP_TO else 2)
-    slots = 1 << (fewest - 1).bit_length()
-    return [((size,), np.int32) for size in (slots, updates.count)]
+def _new_claims(plan: Plan, updates: Updates, *more: Any) -> tuple[Claims, list[Operand]]:
+    """No claims yet, and `more` arrays of UNSET. An int32 slot allows 2^30 updates."""
+    bits = (updates.count * (4 if updates.count <= _ROOMY_UP_TO else 2) - 1).bit_length()
+    arrays = [((size,), np.int32) for size in (1 << bits, updates.count)]
+    verdicts = new_verdicts(plan, updates.indices)
+    slots, links, *rest = filled(plan, UNSET, *arrays, *more, judging=(updates.indices, verdicts))
+    return Claims(slots, bits, links, verdicts), rest
 
 
-def _claim(
-    plan: Plan, updates: Updates, slots: Operand, links: Operand, blanks: Blanks | None
-) -> None:
-    arguments = updates.indices, Claims(slots, slots.size.bit_length() - 1, links), blanks
+def _claim(plan: Plan, updates: Updates, claims: Claims, blanks: Blanks | None) -> None:
+    arguments = updates.indices, claims, blanks
     launch(plan, "claims.claim_rows", ceil_div(updates.count, BLOCK), *arguments, bounds=(BLOCK, 1))

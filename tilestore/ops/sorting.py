@@ -8,6 +8,7 @@ import numpy as np
 from tilestore.ops.filling import filled
 from tilestore.ops.indices import Indices
 from tilestore.ops.launching import BLOCKS_PER_PROCESSOR, THREADS, Fixed, ceil_div, launch
+from tilestore.ops.sortedness import Verdicts, new_verdicts
 from tilestore.runtime.plan import Plan
 from tilestore_reference.matrix_rules import WARP
 
@@ -45,6 +46,7 @@ class Digit(NamedTuple):
     mask: Any
     span: Any
     counts: Any  # [node, digit], at each level of the tree
+    verdicts: Verdicts
 
 
 def sort(plan: Plan, indices: Indices) -> Entries:
@@ -94,19 +96,20 @@ def _by_digits(plan: Plan, indices: Indices, shift: int) -> Entries:
     span = tile * ceil_div(indices.length, tile * most_blocks)
     blocks = ceil_div(indices.length, span)
     nodes = [ceil_div(blocks, 1 << FAN_BITS * level) for level in range(LEVELS)]
-    counts = filled(plan, 0, *[((count, THREADS), np.uint32) for count in nodes] * passes)
+    arrays = [((count, THREADS), np.uint32) for count in nodes] * passes
+    verdicts = new_verdicts(plan, indices)
+    counts = filled(plan, 0, *arrays, judging=(indices, verdicts))
 
     buffers = [_entries(plan, indices, shift) for _ in range(min(passes, 2))]
     source: Any = indices
+    result, bounds = buffers[(passes - 1) % 2], (THREADS, BLOCKS_PER_PROCESSOR)
     for turn in range(passes):
-        tree = tuple(counts[turn * LEVELS :][:LEVELS])
-        digit, target = Digit(shift + turn * bits, (1 << bits) - 1, span, tree), buffers[turn % 2]
-        for kernel in ("sort.count_digits", "sort.place_by_digit"):
-            launch(
-                plan, kernel, blocks, source, target, digit, bounds=(THREADS, BLOCKS_PER_PROCESSOR)
-            )
+        tree, target = tuple(counts[turn * LEVELS :][:LEVELS]), buffers[turn % 2]
+        digit = Digit(shift + turn * bits, (1 << bits) - 1, span, tree, verdicts)
+        launch(plan, "sort.count_digits", blocks, source, result, digit, bounds=bounds)
+        launch(plan, "sort.place_by_digit", blocks, source, target, digit, bounds=bounds)
         source = target
-    return source
+    return result
 
 
 def _entries(plan: Plan, indices: Indices, shift: int) -> Entries:

@@ -13,10 +13,12 @@ from tilestore.ops.indices import Indices
 from tilestore.ops.kernels.destination import Destination
 from tilestore.ops.kernels.indices import row_at
 from tilestore.ops.kernels.merging import merged_if
+from tilestore.ops.kernels.sortedness import exit_if_sorted
 from tilestore.ops.kernels.stand_ins import Elected, Mirror, StandIns
 from tilestore.ops.kernels.tasks import Task, block_size, block_start, combine, identity, thread
 from tilestore.ops.launching import THREADS
 from tilestore.ops.rows import Rows, Work
+from tilestore.ops.sortedness import Verdicts
 
 _RUN_SPREAD = 16  # of a dozen sorted updates, up to which duplicates are common
 _LONG_RUN = 64  # updates
@@ -33,12 +35,15 @@ def accumulate(
     values: Rows | None,
     target: Rows,
     spills: Spills | None,
+    unless_sorted: Verdicts | None,
 ) -> None:
     """Apply each row of `values`, or else its position, to the row of `target` that it names.
 
     Where a thread's lanes run past the end of the row, the target is padded to take them, unless
     they are spaced apart.
     """
+    if unless_sorted:
+        exit_if_sorted(unless_sorted)
     size = block_size() if shelter.is_mirror else THREADS
     task = Task(work, block_start(size, work.threads) + thread())
     dtype, nothing = target.start.dtype, identity(op, target.start.dtype)

@@ -8,10 +8,11 @@ import numpy as np
 from tilestore import device as td
 from tilestore.compiler.control import Variable, branch, counting, loop, when
 from tilestore.compiler.inline_ptx import barrier
-from tilestore.compiler.values import Value, constant, maximum, select
+from tilestore.compiler.values import Value, cast, constant, maximum, select
 from tilestore.ops.by_claiming import BLOCK, Blanks, Claims
 from tilestore.ops.indices import Indices
 from tilestore.ops.kernels.indices import mixed, row_at
+from tilestore.ops.kernels.sortedness import are_sorted
 from tilestore.ops.kernels.sums import load_sums
 from tilestore.ops.kernels.tasks import Task, block_start, stepped, thread, write_piece
 from tilestore.ops.rows import Rows, Work
@@ -27,12 +28,18 @@ def claim_rows(indices: Indices, claims: Claims, blanks: Blanks | None) -> None:
     """Link each update to the owner of its row.
 
     A block's last update of a row leads the others, so that a popular row costs the block only two
-    atomics. Those of a row that loses its seat to another act alone.
+    atomics. Those of a row that loses its seat to another act alone. Among sorted indices, a row
+    that is named once needs no claim.
     """
     position = block_start(BLOCK, indices.length) + thread()
     row = row_at(indices, position, position < indices.length)
+    is_alone = branch(
+        are_sorted(claims.verdicts),
+        partial(_differs_from_neighbours, indices, position, row),
+        lambda: cast(False, bool),
+    )
     leader, is_followed = _leader(row)
-    is_valid = row < indices.rows
+    is_valid = (row < indices.rows) & ~is_alone
     leads, position = is_valid & (leader == thread()), position.astype(_POSITION)
 
     owners = td.address(td.shared(BLOCK, _POSITION))
@@ -82,6 +89,13 @@ def apply_claimed(
             task.store(table, row, old.combined(op, totals))
 
     task.overlapped(turn)
+
+
+def _differs_from_neighbours(indices: Indices, position: Value, row: Value) -> Value:
+    before, after = (
+        row_at(indices, i, (i >= 0) & (i < indices.length)) for i in (position - 1, position + 1)
+    )
+    return (before != row) & (after != row)
 
 
 def _leader(row: Value) -> tuple[Value, td.Address]:

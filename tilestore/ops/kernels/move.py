@@ -1,6 +1,7 @@
 """Kernels that copy rows, converting floats. They differ only in which row goes where."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from tilestore import device as td
@@ -11,8 +12,10 @@ from tilestore.ops.indices import Indices
 from tilestore.ops.kernels.claims import claim_at, last_update
 from tilestore.ops.kernels.indices import entry_at, position_of, row_at, row_of
 from tilestore.ops.kernels.ragged import RaggedCopy
+from tilestore.ops.kernels.sortedness import are_sorted
 from tilestore.ops.kernels.tasks import Task
 from tilestore.ops.rows import Rows, Work
+from tilestore.ops.sortedness import Verdicts
 from tilestore.ops.sorting import Entries, Order
 
 
@@ -69,15 +72,29 @@ def gather_in_order(
 
 
 def copy_winners(
-    work: Work, ragged: bool, source: Rows, target: Rows, indices: Indices, winners: Indices
+    work: Work,
+    ragged: bool,
+    source: Rows,
+    target: Rows,
+    indices: Indices,
+    winners: Indices,
+    verdicts: Verdicts,
 ) -> None:
-    """Row i to the row that index i names, if `winners` has i for that row."""
+    """Row i to the row that index i names, if `winners` has i for that row.
 
-    def route(item: Value, exists: Value) -> Move:
+    For sorted indices `winners` is empty, and the last of each run wins.
+    """
+
+    def looked_up(item: Value, exists: Value) -> Move:
         row = row_at(indices, item, exists)
         return Move(item, row, exists & (row_at(winners, row, row < indices.rows) == item))
 
-    _move(work, ragged, source, target, route)
+    def ending_run(item: Value, exists: Value) -> Move:
+        row = row_at(indices, item, exists)
+        return Move(item, row, row < row_at(indices, item + 1, item + 1 < indices.length))
+
+    copy = partial(_move, work, ragged, source, target)
+    branch(are_sorted(verdicts), partial(copy, ending_run), partial(copy, looked_up))
 
 
 def copy_claimed(

@@ -1,6 +1,6 @@
 """The kernels of the sorts by row."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import reduce
 from operator import add
@@ -15,6 +15,7 @@ from tilestore.compiler.warps import WARP, matching_lanes, popcount, shuffle, sy
 from tilestore.device.words import regroup
 from tilestore.ops.indices import Indices
 from tilestore.ops.kernels.indices import make_entry, row_at
+from tilestore.ops.kernels.sortedness import are_sorted, exit_if_sorted
 from tilestore.ops.kernels.tasks import block, block_start, thread
 from tilestore.ops.launching import THREADS
 from tilestore.ops.sorting import (
@@ -55,17 +56,28 @@ def place_by_comparing(indices: Indices, target: Entries) -> None:
             target.start[place] = entry
 
 
-def count_digits(source: Indices | Entries, target: Entries, digit: Digit) -> None:
-    """Add each block's count of every digit to the nodes above it in the tree."""
+def count_digits(source: Indices | Entries, result: Entries, digit: Digit) -> None:
+    """Add each block's count of every digit to the nodes above it in the tree.
+
+    If the indices are sorted already, the first pass writes the `result`, and no other runs.
+    """
+
+    def each_entry(use: Callable[[Value, Value], object]) -> None:
+        with _tiles(result, digit) as (start, size):
+            offsets = [first + thread() for first in range(0, _TILE, THREADS)]
+            entries = [_read(source, result, start + minimum(i, size - 1)) for i in offsets]
+            for offset, entry in zip(offsets, entries, strict=True):
+                with when(offset < size):
+                    use(start + offset, entry)
+
+    if isinstance(source, Indices):
+        with when(are_sorted(digit.verdicts)):
+            each_entry(result.start.__setitem__)
+    exit_if_sorted(digit.verdicts)
     counts = td.address(td.shared(THREADS, _COUNT))
     counts[thread()] = 0
     barrier()
-    with _tiles(target, digit) as (start, size):
-        offsets = [first + thread() for first in range(0, _TILE, THREADS)]
-        entries = [_read(source, target, start + minimum(offset, size - 1)) for offset in offsets]
-        for offset, entry in zip(offsets, entries, strict=True):
-            with when(offset < size):
-                counts.atomic_add(_digit_of(entry, digit), 1, scope="block")
+    each_entry(lambda _, entry: counts.atomic_add(_digit_of(entry, digit), 1, scope="block"))
     barrier()
     with when(thread() <= digit.mask):
         for level, nodes in enumerate(digit.counts):
@@ -78,6 +90,7 @@ def place_by_digit(source: Indices | Entries, target: Entries, digit: Digit) -> 
     A tile is first sorted in shared memory, so that it leaves in runs. Thread d keeps the books of
     digit d.
     """
+    exit_if_sorted(digit.verdicts)
     tile = td.address(td.shared(_TILE, np.uint64))
     books = td.address(td.shared((_WARPS, THREADS, 2), _COUNT))  # a mask of lanes, and a count
     distances = td.address(td.shared(THREADS, _COUNT))
