@@ -208,6 +208,7 @@ def measure(op: str, workload: Workload, bandwidth: float) -> dict:
         "op": op,
         "elements": workload.count * workload.width,
         "narrow": op == "add" and table.itemsize <= 2,
+        "ragged": workload.axis == 0 and row_bytes % 16 != 0,
         "floor": (index.nbytes + moved * row_bytes) / bandwidth,
         **{name: times[name] for name in ours},
         "peers": {name: times[name] for name, _ in theirs},
@@ -227,7 +228,7 @@ def host_times() -> dict[str, float]:
     """The host time of each kind of small call."""
     table, index, values = Workload("float32", 64, count=100, rows=10**5).arrays()
     halves, half_values = table.half(), values.half()
-    several = Workload("float16", 4, count=10**5, rows=10**4).arrays()
+    several = [Workload("float16", 4, count=10**5, rows=10**4).arrays() for _ in range(2)]
     calls = {
         "`ts.gather(padding=0)`": lambda: ts.gather(table, index, padding=0),
         "the same with `out=`": lambda: ts.gather(table, index, padding=0, out=values),
@@ -239,14 +240,14 @@ def host_times() -> dict[str, float]:
         "`ts.scatter(skip_invalid=True)`": lambda: ts.scatter(
             table, index, values, skip_invalid=True
         ),
-        "`ts.scatter_add` in three launches, 10^5 indices": lambda: ts.scatter_add(
-            *several, skip_invalid=True
-        ),
+        "`ts.scatter_add` in three launches, 10^5 indices": our_call("add", *several[0], 0),
         "PyTorch `index_select`": lambda: table.index_select(0, index),
         "PyTorch `index_add_`": lambda: table.index_add_(0, index, values),
         "a Triton launch": next(peers.triton_rows.variants("add", table, index, values, 0)),
     }
     turns = {name: [[call] * 100] * TURNS for name, call in calls.items()}
+    alternating = [our_call("add", *arrays, 0) for arrays in several]
+    turns["three launches, with other arrays each time"] = [alternating * 50] * TURNS
     narrow, many, rows = Workload("float32", 4, count=20_000, rows=10**5).arrays()
     lengths = random.Random(0).sample(range(10**4, 20_000), 100 * TURNS)
     makers = {

@@ -81,8 +81,10 @@ def _by_size(rows: list[dict]) -> str:
 
 
 def _by_operation(rows: list[dict]) -> str:
+    groups = {op: list(group) for op, group in groupby(rows, itemgetter("op"))}
+    groups["gather of ragged rows alone"] = [row for row in groups["gather"] if row["ragged"]]
     lines = []
-    for op, group in groupby(rows, itemgetter("op")):
+    for op, group in groups.items():
         members = sorted(group, key=_over_peers)
         leads, worst = list(map(_over_peers, members)), members[0]["name"].removeprefix(f"{op}, ")
         below = sum(round(lead, 2) < 0.95 for lead in leads)
