@@ -14,7 +14,7 @@ from tilestore.runtime.plan import Plan
 from tilestore_reference.dtypes import PACKED_BYTES
 from tilestore_reference.matrix_rules import WARP
 
-JUDGED_FROM = 2**15  # indices; fewer leave little to skip
+JUDGED_FROM = 100_000  # indices; fewer gain about the microsecond that judging costs all others
 MOST_JUDGES = WARP * PACKED_BYTES  # so that a warp reads all the verdicts at once
 TILE = 8 * THREADS
 
