@@ -207,8 +207,7 @@ def flattened(array: Operand, first: int, count: int) -> Operand | None:
     axes = _merged(list(zip(array.shape[joined], array.strides[joined], strict=True)))
     if len(axes) > 1:
         return None
-    # A single row is spaced as contiguous ones are, so that it takes their kernels.
-    size, stride = axes[0] if axes else (1, math.prod(array.shape[joined.stop :]))
+    size, stride = axes[0] if axes else (1, 0)
     return replace(
         array,
         shape=(*array.shape[:first], size, *array.shape[joined.stop :]),

@@ -31,7 +31,8 @@ def suits(section: Section, source: Rows, target: Rows) -> bool:
     is_plain = source.start.dtype == target.start.dtype and not section.slabs
     is_dense = source.column_stride == target.column_stride == size
     is_short = lanes * size < PACKED_BYTES and 1 < section.width // lanes <= _MOST_PIECES
-    return is_plain and is_dense and is_short and target.row_stride == section.width * size
+    has_no_gaps = target.row_stride in (section.width * size, 0)  # a single row has no stride
+    return is_plain and is_dense and is_short and has_no_gaps
 
 
 def gather(
