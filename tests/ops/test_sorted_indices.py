@@ -47,10 +47,11 @@ def test_one_index_out_of_order_is_noticed(backend, strategy, position):
 
 
 @each_strategy
-def test_an_invalid_index_between_duplicates_is_out_of_order(backend, strategy):
+def test_invalid_indices_between_duplicates_are_out_of_order(backend, strategy):
+    index = np.array([4, *[-1] * 600, 4, 5])
     with forcing(strategy):
-        check(backend, "scatter_add", *arrays(np.array([4, -1, 4, 5])), skip_invalid=True)
-        check(backend, "scatter", *arrays(np.array([4, -1, 4, 5])), skip_invalid=True)
+        check(backend, "scatter", *arrays(index), skip_invalid=True)
+        check(backend, "scatter_add", *arrays(index), skip_invalid=True)
 
 
 @each_strategy

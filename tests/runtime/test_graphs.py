@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
@@ -27,7 +28,8 @@ def calls(fake, monkeypatch):
     """The calls on graphs. Those that make something number it from 1."""
     calls, handles = mock.Mock(), itertools.count(1)
     for name in ("Create", "AddKernelNode", "Instantiate"):
-        monkeypatch.setattr(cu, f"cuGraph{name}", lambda *_: (0, next(handles)))
+        getattr(calls, name).side_effect = lambda *_: (0, next(handles))
+        monkeypatch.setattr(cu, f"cuGraph{name}", getattr(calls, name))
     for name in ("AddDependencies", "AddDependencies_v2", "Launch", "Destroy", "ExecDestroy"):
         getattr(calls, name).return_value = (0,)
         monkeypatch.setattr(cu, f"cuGraph{name}", getattr(calls, name), raising=False)
@@ -81,6 +83,24 @@ def test_each_stream_has_a_graph_of_its_own(fake, calls):
     launched = [tuple(map(int, call.args)) for call in calls.Launch.mock_calls]
     assert launched == [(EXECUTABLE, 7), (2 * EXECUTABLE, 8), (EXECUTABLE, 7)]
     assert [launch.stream for launch in fake.launches] == [9, 9]
+
+
+def test_each_thread_has_a_graph_of_its_own(fake, calls):
+    step = warm(fake)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(step, SLOTS, 7).result()
+    assert len(fake.launches) == len(CHAIN)
+    assert not calls.Launch.called
+
+
+@pytest.mark.parametrize("overlaps", [False, True])
+def test_a_gpu_that_cannot_overlap_kernels_needs_no_newer_call(fake, calls, monkeypatch, overlaps):
+    monkeypatch.setattr(GPU, "overlaps_launches", overlaps)
+    warm(fake)(SLOTS, 7)
+    after = [call.args[1] for call in calls.AddKernelNode.mock_calls]
+    edges = [call.args[1:3] for call in calls.AddDependencies_v2.mock_calls]
+    assert after == [[], [] if overlaps else [FIRST_NODE]]
+    assert edges == [([FIRST_NODE], [SECOND_NODE])] * overlaps
 
 
 @pytest.mark.parametrize(("launches", "is_capturing"), [(CHAIN[:1], False), (CHAIN, True)])

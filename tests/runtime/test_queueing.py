@@ -8,6 +8,7 @@ from cuda.bindings import driver as cu
 
 import tilestore as ts
 from tests.ops.cases import forcing
+from tilestore.runtime import driver
 from tilestore.runtime.graphs import RUNS_BEFORE_GRAPH
 
 torch = pytest.importorskip("torch")
@@ -88,6 +89,15 @@ def test_the_caller_can_still_capture_them(graph_launches, in_same_stream):
     graph.replay()
     graph.replay()
     assert holds(call, 3 * CALLS)
+
+
+def test_kernels_that_do_not_overlap_still_run_in_order(graph_launches, monkeypatch):
+    monkeypatch.setattr(driver.gpu(torch.cuda.current_device()), "overlaps_launches", False)
+    call = arrays(1)
+    for _ in range(CALLS):
+        ts.scatter_add(*call, skip_invalid=True)
+    assert graph_launches.called
+    assert holds(call, CALLS)
 
 
 def test_threads_that_share_a_stream_keep_their_own_arrays(graph_launches):
