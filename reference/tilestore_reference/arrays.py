@@ -168,8 +168,9 @@ def _reduce_at(op: str, totals: np.ndarray, index: np.ndarray, values: np.ndarra
 
 
 def _has_zero(numbers: np.ndarray) -> bool:
-    """By their bits, less the sign, since NumPy compares narrow floats slowly."""
-    return (numbers.view(bits_type(numbers.dtype)) << 1).min(initial=1) == 0
+    """Each zero is the least integer of one kind, and NumPy compares narrow floats slowly."""
+    unsigned, signed = (numbers.view(f"{kind}{numbers.itemsize}") for kind in "ui")
+    return unsigned.min(initial=1) == 0 or signed.min(initial=0) == np.iinfo(signed.dtype).min
 
 
 def _reduce_with_zeros(op: str, flat: np.ndarray, cells: np.ndarray, block: np.ndarray) -> None:
