@@ -77,7 +77,12 @@ SECTIONS = {
         ("gather", Workload("float32", 75, "zipf", 10**6, 10**6)),
         ("gather", Workload("float32", 64, "uniform", 2**18, 2**16, axis=1)),
     ],
-    "scatter": [("scatter", w) for w in (*OTHERS, Workload("float16", 128, "distinct", 2**18))],
+    "scatter": [
+        *(("scatter", each) for each in OTHERS),
+        *(("scatter", Workload("float16", 128, each, 2**18)) for each in ("distinct", "sorted")),
+        ("scatter", Workload("float16", 1, "uniform", 296_130, 2_653_319)),
+        ("scatter", Workload("float16", 2, "sorted", 2_542_829, 2_642_799)),
+    ],
     "extremes": [
         *(("max", each) for each in (*OTHERS[1:], Workload("float32", 3, "zipf", **NARROW))),
         *(("min", each) for each in OTHERS),

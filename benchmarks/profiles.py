@@ -34,6 +34,7 @@ CASES = [
     ("scatter", Workload("float16", 128, "distinct", 2**18)),
     ("scatter", Workload("float16", 2, "sorted", 2_542_829, 2_642_799)),
     ("scatter", Workload("bfloat16", 22, "uniform", 275_029, 2_532_360)),
+    ("scatter", Workload("float16", 1, "uniform", 296_130, 2_653_319)),
 ]
 TIME = "gpu__time_duration.sum"
 SHARES = {
