@@ -13,7 +13,7 @@ import torch
 from numba import cuda
 
 from benchmarks import matrices_peers as peers
-from benchmarks.timing import describe_machine, markdown_table, time_gpu
+from benchmarks.timing import describe_machine, markdown_table, replayed
 from examples.matmul import prepare
 from examples.mlp import Network
 
@@ -77,16 +77,6 @@ def training_calls(width, samples, mode="default"):
         "torch.compile": [peers.torch_training(model, x, y, mode)],
         "PyTorch eager": [peers.torch_training(model, x, y, "eager")],
     }
-
-
-def replayed(call, repeats=4):
-    """A function that gives the microseconds of `call`, captured in a graph."""
-    call(), call()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
-        for _ in range(repeats):
-            call()
-    return lambda: time_gpu(graph.replay, launches=3) / repeats
 
 
 def measure(make_calls, case, all_ready, turn):

@@ -20,7 +20,7 @@ import torch
 
 import tilestore as ts
 from benchmarks import operations_report, peers
-from benchmarks.timing import copy_bandwidth, describe_machine, time_gpu
+from benchmarks.timing import copy_bandwidth, describe_machine, replayed, time_gpu
 from benchmarks.workloads import Workload, drawn
 
 NARROW = {"count": 2**24}
@@ -68,7 +68,11 @@ SECTIONS = {
     "scatter_add": [("add", each) for each in TUNED],
     "sweep": [("add", each) for each in SWEEP],
     "drawn": [("add", each) for each in DRAWN],
-    "others drawn": list(product(("gather", "scatter", "min", "max"), drawn(160, seed=47))),
+    "others drawn": [
+        *product(("gather", "scatter"), drawn(160, seed=53)),
+        *product(["min"], drawn(80, seed=59)),
+        *product(["max"], drawn(80, seed=61)),
+    ],
     "gather": [
         *(("gather", Workload(dtype, width, **sizes)) for dtype, width, sizes in SHAPES),
         *(("gather", Workload("float16", 128, spread)) for spread in ("zipf", "sorted")),
@@ -152,7 +156,9 @@ def timer(op, table, index, axis) -> Callable[..., float]:
     restore, named = partial(table.copy_, table.clone()), index.unique()
     if 20 * len(named) < table.shape[axis]:  # the noise of a whole copy would drown the call
         restore = partial(table.index_copy_, axis, named, table.index_select(axis, named))
-    overhead = time_gpu(restore)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        overhead = replayed(restore)()  # not its host time, which a call's kernels may hide
     return lambda call, *counts: time_batches(lambda: (restore(), call()), *counts) - overhead
 
 
@@ -306,12 +312,12 @@ def main() -> None:
         pool.map(compile_for, cases, 1)
     bandwidth = copy_bandwidth()
     results = {"machine": describe_machine("triton"), "bandwidth": bandwidth, "host": host_times()}
+    results["start"] = {dtype: start_up(dtype) for dtype in ("float16", "bfloat16")}
     print(results, flush=True)
     for title, section in SECTIONS.items():
         for op, workload in section:
             results.setdefault(title, []).append(measure(op, workload, bandwidth))
             print(title, results[title][-1], flush=True)
-    results["start"] = {dtype: start_up(dtype) for dtype in ("float16", "bfloat16")}
     operations_report.write(results)
 
 

@@ -30,6 +30,19 @@ def time_gpu(call: Callable[[], object], repeats: int = 5, launches: int = 10) -
     return statistics.median(batch(launches) for _ in range(repeats))
 
 
+def replayed(call: Callable[[], object], repeats: int = 4) -> Callable[[], float]:
+    """A function that gives the microseconds of `call`, captured in a graph.
+
+    The current stream must not be the default one.
+    """
+    call(), call()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+        for _ in range(repeats):
+            call()
+    return lambda: time_gpu(graph.replay, launches=3) / repeats
+
+
 def copy_bandwidth() -> float:
     """Bytes read and written per microsecond by a 1 GiB device copy."""
     source = torch.randn(2**28, device="cuda")
