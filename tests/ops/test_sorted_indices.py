@@ -16,6 +16,10 @@ COUNT, ROWS = 2 * TILE + 5, 2**16  # which the radix sort takes in three passes
 each_strategy = pytest.mark.parametrize("strategy", ["atomics", "claiming", "radix"])
 
 
+def global_atomics(reports):
+    return sum(report.total("requests", space="global", kind="atomic") for report in reports)
+
+
 def arrays(index, rows=ROWS):
     values = np.arange(2 * len(index)).reshape(-1, 2) % 251
     return guarded(np.zeros((rows, 2), np.float16)), index, values.astype(np.float16)
@@ -56,8 +60,14 @@ def test_invalid_indices_between_duplicates_are_out_of_order(backend, strategy):
 
 @each_strategy
 @pytest.mark.parametrize("step", [1, -1])
-def test_distinct_indices_send_no_atomics_if_they_are_sorted(strategy, step):
+def test_a_scatter_sends_no_atomics_if_its_indices_are_sorted(strategy, step):
     with forcing(strategy), ts.simulated() as reports:
-        ts.scatter(*arrays(np.arange(COUNT)[::step]))
-    atomics = sum(report.total("requests", space="global", kind="atomic") for report in reports)
-    assert (atomics == 0) == (step == 1)
+        ts.scatter(*arrays(np.arange(COUNT)[::step] // 2))
+    assert (global_atomics(reports) == 0) == (step == 1)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_sum_claims_no_distinct_rows_if_they_are_sorted(step):
+    with forcing("claiming"), ts.simulated() as reports:
+        ts.scatter_add(*arrays(np.arange(COUNT)[::step]))
+    assert (global_atomics(reports) == 0) == (step == 1)

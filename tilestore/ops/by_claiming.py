@@ -50,7 +50,7 @@ def overwrite(plan: Plan, updates: Updates) -> None:
     """Have each owner copy the last update of its row."""
     claims, _ = _new_claims(plan, updates)
     _claim(plan, updates, claims, None)
-    arrays = updates.values, updates.table, updates.indices, claims.links
+    arrays = updates.values, updates.table, updates.indices, claims
     move(plan, "copy_claimed", updates.section, updates.count, *arrays)
 
 

@@ -12,7 +12,7 @@ from tilestore.compiler.values import Value, cast, constant, maximum, select
 from tilestore.ops.by_claiming import BLOCK, Blanks, Claims
 from tilestore.ops.indices import Indices
 from tilestore.ops.kernels.indices import mixed, row_at
-from tilestore.ops.kernels.sortedness import are_sorted
+from tilestore.ops.kernels.sortedness import are_sorted, exit_if_sorted
 from tilestore.ops.kernels.sums import load_sums
 from tilestore.ops.kernels.tasks import Task, block_start, stepped, thread, write_piece
 from tilestore.ops.rows import Rows, Work
@@ -31,10 +31,12 @@ def claim_rows(indices: Indices, claims: Claims, blanks: Blanks | None) -> None:
     atomics. Those of a row that loses its seat to another act alone. Among sorted indices, a row
     that is named once needs no claim.
     """
+    if not blanks:  # an overwrite, which then needs none at all
+        exit_if_sorted(claims.verdicts)
     position = block_start(BLOCK, indices.length) + thread()
     row = row_at(indices, position, position < indices.length)
     is_alone = branch(
-        are_sorted(claims.verdicts),
+        blanks is not None and are_sorted(claims.verdicts),
         partial(_differs_from_neighbours, indices, position, row),
         lambda: cast(False, bool),
     )

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from tilestore import device as td
 from tilestore.compiler.control import branch, when
 from tilestore.compiler.values import Condition, Value, select
 from tilestore.device.words import regroup
+from tilestore.ops.by_claiming import Claims
 from tilestore.ops.indices import Indices
 from tilestore.ops.kernels.claims import claim_at, last_update
 from tilestore.ops.kernels.indices import entry_at, position_of, row_at, row_of
@@ -26,6 +26,9 @@ class Move(NamedTuple):
     target: Value
     valid: Value
     exists: Condition = False
+
+
+type Route = Callable[[Value, Value], Move]  # takes an item, and whether it exists
 
 
 def copy_rows(work: Work, ragged: bool, source: Rows, target: Rows) -> None:
@@ -80,33 +83,25 @@ def copy_winners(
     winners: Indices,
     verdicts: Verdicts,
 ) -> None:
-    """Row i to the row that index i names, if `winners` has i for that row.
+    """Row i to the row that index i names, if `winners` has i for that row."""
 
-    For sorted indices `winners` is empty, and the last of each run wins.
-    """
-
-    def looked_up(item: Value, exists: Value) -> Move:
+    def route(item: Value, exists: Value) -> Move:
         row = row_at(indices, item, exists)
         return Move(item, row, exists & (row_at(winners, row, row < indices.rows) == item))
 
-    def ending_run(item: Value, exists: Value) -> Move:
-        row = row_at(indices, item, exists)
-        return Move(item, row, row < row_at(indices, item + 1, item + 1 < indices.length))
-
-    copy = partial(_move, work, ragged, source, target)
-    branch(are_sorted(verdicts), partial(copy, ending_run), partial(copy, looked_up))
+    _unless_sorted(route, indices, verdicts, partial(_move, work, ragged, source, target))
 
 
 def copy_claimed(
-    work: Work, ragged: bool, source: Rows, target: Rows, indices: Indices, links: td.Address
+    work: Work, ragged: bool, source: Rows, target: Rows, indices: Indices, claims: Claims
 ) -> None:
     """For each update that owns its row, the last of that row's updates to it."""
 
     def route(item: Value, exists: Value) -> Move:
-        row, link, owns = claim_at(indices, links, item, exists)
+        row, link, owns = claim_at(indices, claims.links, item, exists)
         return Move(last_update(link, item), row, owns)
 
-    _move(work, ragged, source, target, route)
+    _unless_sorted(route, indices, claims.verdicts, partial(_move, work, ragged, source, target))
 
 
 def copy_last(work: Work, ragged: bool, source: Rows, target: Rows, entries: Entries) -> None:
@@ -121,12 +116,24 @@ def copy_last(work: Work, ragged: bool, source: Rows, target: Rows, entries: Ent
     _move(work, ragged, source, target, route)
 
 
+def _unless_sorted(
+    route: Route, indices: Indices, verdicts: Verdicts, copy: Callable[[Route], None]
+) -> None:
+    """For sorted indices nothing has prepared a `route`, and the last of each run wins."""
+
+    def ending_run(item: Value, exists: Value) -> Move:
+        row = row_at(indices, item, exists)
+        return Move(item, row, row < row_at(indices, item + 1, item + 1 < indices.length))
+
+    branch(are_sorted(verdicts), partial(copy, ending_run), partial(copy, route))
+
+
 def _move(
     work: Work,
     ragged: bool,
     source: Rows,
     target: Rows,
-    route: Callable[[Value, Value], Move],
+    route: Route,
     padding: Value | None = None,
 ) -> None:
     """Only a gather has `padding`. The caches evict its target first, and so keep its table."""
