@@ -74,6 +74,7 @@ def test_float32_lines_share_atomics_if_that_repays_a_copy(count, rows, steps):
         (12, 204_341, 6_957_531, "fill_words claim_rows accumulate apply_claimed"),
         (8, 2**24, 2**20, "fill_words accumulate round_sums"),
         (1, 322_696, 4_390_950, "accumulate"),
+        (2, 2_894_750, 15_026_407, "accumulate"),  # in one band
     ],
 )
 def test_a_16_bit_max_swaps_only_where_rows_are_tiny_and_spread(width, count, rows, steps):
@@ -90,6 +91,12 @@ def test_lines_of_any_length_load_the_same_gathers():
     plans = [planned(_GATHER, np.float16, 6, *size, axis=1) for size in sizes]
     assert len({plan.steps[0].kernel for plan in plans}) == 2
     assert len({frozenset(launch.kernel for launch in plan.launches()) for plan in plans}) == 1
+
+
+@pytest.mark.parametrize(("count", "bundled"), [(100_000, True), (3_000_000, False)])
+def test_16_bit_lines_are_bundled_unless_one_would_stay_in_the_cache(count, bundled):
+    short, long = (planned(_GATHER, np.float16, 20, count, rows, axis=1) for rows in (99, 70_000))
+    assert (long.steps[0].kernel == short.steps[0].kernel) == bundled
 
 
 def test_a_float_max_pays_for_reading_first():

@@ -89,9 +89,11 @@ class Accumulation:
         work = self.section.work(cut, self.indices.length, turns, THREADS)
         elects = self.indices.length > UNCONTENDED * max(1, _NARROW // cut.threads.value)
         shelter = Shelter(False, elects * (1 + (turns > _LONG_LIFE)))
-        bands = costs.bands(self.indices, row_bytes, cut.threads.value)
+        # A 16-bit swap waits for its cell. Prefetching shortens that, and bands would repeat it.
+        swaps = self.target.start.dtype.itemsize == 2
+        bands = 1 if swaps else costs.bands(self.indices, row_bytes, cut.threads.value)
         height = ceil_div(rows, bands)
-        prefetches = int(bands == 1 and costs.prefetching_pays(self.indices, row_bytes))
+        prefetches = int(swaps or (bands == 1 and costs.prefetching_pays(self.indices, row_bytes)))
         for low in range(0, rows, height):
             band = Band(low, height, prefetches)
             self._launch(plan, work, shelter, band, THREADS)

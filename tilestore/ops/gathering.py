@@ -20,6 +20,7 @@ _CACHED_BYTES = 24 << 20  # of a table, while the result streams through the cac
 _REPAYS_SORT = 256 << 20  # bytes read
 # Between these sizes in bytes, one line stays in the L1 cache, but four would not.
 _SHORT_LINE, _LONG_LINES = 16 << 10, range(256 << 10, _CACHED_BYTES // 4)
+_SPARSE_LINES = range(128 << 10, _LONG_LINES.stop)  # which few indices read too thinly for that
 
 
 def gather(
@@ -106,10 +107,12 @@ def _choose(
 
 
 def _bundling_pays(indices: Indices, source: Rows) -> bool:
-    """Whether four lines at once stay in the L1 cache, or else save fetching the indices again."""
-    line = indices.rows * abs(source.row_stride)
+    """Whether four lines at once stay in the L1 cache, or else save enough work on the indices."""
+    line, size = indices.rows * abs(source.row_stride), source.start.dtype.itemsize
     if line <= _SHORT_LINE:
-        return source.start.dtype.itemsize <= 4
+        return size <= 4
+    if size <= 2 and line in _SPARSE_LINES and indices.length <= 2 * indices.rows:
+        return True
     return line in _LONG_LINES and indices.length * indices.start.dtype.itemsize > _CACHED_BYTES
 
 
