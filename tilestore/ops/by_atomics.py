@@ -48,6 +48,4 @@ def overwrite(plan: Plan, updates: Updates) -> None:
     def by_update(plan: Plan) -> None:
         move(plan, "copy_winners", section, updates.count, *pair, indices, winners, verdicts)
 
-    chosen, other = (by_row, by_update) if fewer_rows else (by_update, by_row)
-    chosen(plan)
-    plan.also_load(other)
+    plan.either(fewer_rows, by_row, by_update)

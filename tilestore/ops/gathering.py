@@ -100,10 +100,8 @@ def _choose(
         special, pays = in_order, _ordering_pays(indices, row_bytes)
     else:
         return directly(plan)
-    chosen, other = (special, directly) if pays else (directly, special)
     plan.family = special.__name__
-    chosen(plan)
-    plan.also_load(other)
+    plan.either(pays, special, directly)
 
 
 def _bundling_pays(indices: Indices, source: Rows) -> bool:

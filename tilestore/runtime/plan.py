@@ -141,6 +141,9 @@ class Machine(NamedTuple):
     shared_bytes: int
 
 
+type Planner = Callable[[Plan], object]
+
+
 @dataclass
 class Plan:
     """The steps of one operation, and the arrays that they use: arguments first, by slot."""
@@ -150,7 +153,7 @@ class Plan:
     steps: list[Launch | Inspect] = field(default_factory=list)
     result: Operand | None = None
     temporaries: list[Operand] = field(default_factory=list)
-    alternatives: list[Callable[[Plan], object]] = field(default_factory=list)
+    alternatives: list[Planner] = field(default_factory=list)
     family: Hashable = None  # all that decides the alternatives' kernels, beside the plan's own
 
     def output(self, shape: tuple[int, ...], dtype: np.dtype) -> Operand:
@@ -177,9 +180,15 @@ class Plan:
         if 0 not in grid:
             self.steps.append(Launch(kernel, grid, block, arguments, shared_bytes))
 
-    def also_load(self, planner: Callable[[Plan], object]) -> None:
+    def also_load(self, planner: Planner) -> None:
         """Have the kernels of a road not taken loaded, so that no other length compiles them."""
         self.alternatives.append(planner)
+
+    def either(self, condition: bool, if_true: Planner, if_false: Planner) -> None:
+        """Take one of two roads, and `also_load` the other."""
+        chosen, other = (if_true, if_false) if condition else (if_false, if_true)
+        chosen(self)
+        self.also_load(other)
 
     def waits(self) -> list[Inspect]:
         """The steps that wait for the GPU."""
