@@ -1,4 +1,4 @@
-"""Several launches that keep coming become a CUDA graph, which costs the host as much as one."""
+"""Several launches that keep coming become a CUDA graph, which takes the host far less time."""
 
 import ctypes
 import weakref

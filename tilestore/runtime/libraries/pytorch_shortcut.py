@@ -1,6 +1,6 @@
 """Machine code that makes a call like an earlier one, on PyTorch tensors, from start to end.
 
-Python would take as long as the driver. It is left the calls that wait, and making a result.
+Python would take as long as the driver. It is left the calls that wait, results and graphs.
 """
 
 from collections.abc import Callable, Hashable
